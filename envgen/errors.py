@@ -1,0 +1,110 @@
+"""Every way in which envgen fails: a stable code, an exit status and a remedy."""
+
+from __future__ import annotations
+
+import errno
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
+
+
+def redact(text: str) -> str:
+    """Hide the user name and password of every URL in `text`."""
+    return _USERINFO.sub("****@", text)
+
+
+class EnvgenError(Exception):
+    """A failure that names its cause (`message`) and what to do about it (`remedy`)."""
+
+    code: ClassVar[str]
+    exit_status: ClassVar[int]
+
+    def __init__(self, message: str, remedy: str, causes: Iterable[str] = ()) -> None:
+        self.message = redact(message)
+        self.remedy = redact(remedy)
+        self.causes = tuple(dict.fromkeys(causes))
+        #: Further top-level fields of the JSON output, such as a failed verification's checks.
+        self.details: dict[str, Any] = {}
+        super().__init__(self.message)
+
+
+class Stale(EnvgenError):
+    """`--locked` found no committed lock that fits."""
+
+    code, exit_status = "stale", 1
+
+
+class BadInput(EnvgenError):
+    """A flag, a file or a name cannot be used."""
+
+    code, exit_status = "bad-input", 2
+
+
+class NoBuild(EnvgenError):
+    """No build that the request allows runs on the machine."""
+
+    code, exit_status = "no-build", 3
+
+
+class DriverBroken(EnvgenError):
+    """There is an NVIDIA card, but no driver that answers properly."""
+
+    code, exit_status = "driver-broken", 4
+
+
+class DriverNotLoaded(DriverBroken):
+    """The driver's libraries are there and its kernel module is not: a fault only beside a card."""
+
+
+class SourceFailed(EnvgenError):
+    """An index cannot be reached, or none has the build."""
+
+    code, exit_status = "source-failed", 5
+
+
+class LockFailed(EnvgenError):
+    """The packages cannot be solved, or the result cannot be written."""
+
+    code, exit_status = "lock-failed", 5
+
+
+class InstallFailed(EnvgenError):
+    """The environment cannot be built or removed."""
+
+    code, exit_status = "install-failed", 5
+
+
+class VerificationFailed(EnvgenError):
+    """The environment was built, but a check failed in it."""
+
+    code, exit_status = "verification-failed", 6
+
+
+class Interrupted(EnvgenError):
+    """The user stopped the command."""
+
+    code, exit_status = "interrupted", 130
+
+
+FULL_DISK_REMEDY = (
+    "Free some space, or use another disk: --prefix moves the environment, ENVGEN_DATA_DIR all of them, "
+    "and UV_CACHE_DIR and ENVGEN_CACHE_DIR the downloads."
+)
+
+
+@contextmanager
+def disk_errors_as(kind: type[EnvgenError]) -> Iterator[None]:
+    """Report the file system's complaints as `kind`."""
+    try:
+        yield
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise kind(f"The disk is full{where}.", FULL_DISK_REMEDY) from error
+        raise kind(
+            f"{error.strerror or error}{where}.",
+            "Check that the path is a folder that you may write to, and that no program is using it.",
+        ) from error

@@ -1,0 +1,50 @@
+"""Where envgen keeps things."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def shipped(name: str) -> Path:
+    """`matrices` or `templates`: inside the installed package, or beside it in a checkout."""
+    package = Path(__file__).parent
+    inside = package / "_shipped" / name
+    return inside if inside.is_dir() else package.parent / name
+
+
+def data_dir() -> Path:
+    """Environments, fetched Pythons and journals: what cannot be thrown away."""
+    from platformdirs import user_data_dir
+
+    return absolute(os.environ.get("ENVGEN_DATA_DIR") or user_data_dir("envgen", appauthor=False))
+
+
+def cache_dir() -> Path:
+    from platformdirs import user_cache_dir
+
+    return absolute(os.environ.get("ENVGEN_CACHE_DIR") or user_cache_dir("envgen", appauthor=False))
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def key_of(path: Path) -> str:
+    """A file name that stands for `path`."""
+    from hashlib import sha256
+
+    return sha256(os.fsencode(os.path.normcase(path))).hexdigest()[:20]
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,86 @@
+"""One torch binary, and what is shipped or capped beside it."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Struct
+
+PYPI, PYTORCH_INDEX = "pypi", "pytorch-index"
+PYTORCH_CHANNEL, CONDA_FORGE = "pytorch-channel", "conda-forge"
+WHEEL_SOURCES = (PYPI, PYTORCH_INDEX)
+CPU = "cpu"
+
+
+def cuda_of(variant: str) -> str | None:
+    """12.6 for cu126; None for a variant that is not CUDA."""
+    match = re.fullmatch(r"cu(\d+)(\d)", variant)
+    return f"{match[1]}.{match[2]}" if match else None
+
+
+class Build(Struct, frozen=True, omit_defaults=True):
+    """A torch release compiled for one accelerator and platform, as one source publishes it."""
+
+    torch: str
+    variant: str
+    platform: str
+    source: str
+    python_min: str
+    python_max: str
+    #: Whether the file name carries the variant as a local version, as in `+cu126`.
+    tagged: bool = False
+    #: Compute capabilities with compiled kernels, and those with PTX alone.
+    sass: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+    glibc: str | None = None
+    macos: str | None = None
+    confidence: str = "sourced"
+
+    @property
+    def cuda(self) -> str | None:
+        return cuda_of(self.variant)
+
+    @property
+    def os(self) -> str:
+        return self.platform.partition("-")[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.torch}+{self.variant}"
+
+
+class Companion(Struct, frozen=True):
+    """The release of torchvision or torchaudio that goes with a torch release."""
+
+    package: str
+    version: str
+    #: The one variant that this pairing is for; empty for all the others.
+    variant: str
+    #: Whether one file serves every variant, so that it has no local tag.
+    variant_free: bool
+    #: `platform` or `platform:python` where PyPI has torch but not this.
+    pypi_gaps: tuple[str, ...]
+
+
+class Cap(Struct, frozen=True):
+    """An upper bound that a build needs and does not declare. Empty conditions always hold."""
+
+    package: str
+    limit: str
+    torch: str
+    cuda: str
+    os: str
+    sources: str
+    #: The package that brings it into the environment; if empty, it is bounded only where present.
+    needed_by: str
+    why: str
+
+
+class Hazard(Struct, frozen=True):
+    """A pairing of build and machine that passes every rule and is still known to break."""
+
+    torch: str
+    os: str
+    capability: str
+    glibc: str
+    why: str

@@ -1,0 +1,65 @@
+"""GPU generations, and telling a card's generation from its name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from envgen.versions import dotted
+
+_CUT = re.compile(r"(\.\.\.|\u2026)\s*$")
+
+
+class Architecture(Struct, frozen=True):
+    capability: str
+    name: str
+    first_cuda: str
+    #: The last driver branch that supports it, if support has ended.
+    last_driver: str | None
+    #: Jetson boards run only code compiled for exactly their capability...
+    tegra: bool
+    #: ...except in builds for this CUDA level or later.
+    generic_from_cuda: str | None
+
+
+class Model(Struct, frozen=True):
+    name: str
+    #: More than one where the name was sold with different chips.
+    capabilities: tuple[str, ...]
+    #: The only processor architecture that it comes with, if there is just one.
+    arch: str | None
+
+
+def is_cut_off(name: str) -> bool:
+    return _CUT.search(name) is not None
+
+
+def _key(name: str) -> str:
+    """Lower-case words, without the vendor's prefixes, which drivers and people leave out at will."""
+    text = re.sub(r"\bmig \d+g.*|\bnvidia\b|\bgeforce\b", " ", _CUT.sub("", name).lower())
+    text = re.sub(r"\b(rtx|gtx|gt|mx)(?=\d)|(\d)(?=ti\b|super\b)", r"\g<0> ", text)
+    return " ".join(re.findall(r"[a-z0-9]+", text))
+
+
+class Catalogue:
+    def __init__(self, models: Iterable[Model]) -> None:
+        self._models = [(_key(model.name), model) for model in models]
+
+    def matches(self, name: str) -> list[Model]:
+        """Every model that `name` could stand for: by its start if cut off, else whole, else by words."""
+        key = _key(name)
+        if is_cut_off(name):
+            return [model for known, model in self._models if known.startswith(key)]
+        exact = [model for known, model in self._models if known == key]
+        return exact or [model for known, model in self._models if key and f" {key} " in f" {known} "]
+
+    def capabilities(self, name: str) -> list[str]:
+        return sorted({each for model in self.matches(name) for each in model.capabilities}, key=dotted)
+
+    def similar(self, name: str) -> list[str]:
+        from difflib import get_close_matches
+
+        names = {known: model.name for known, model in self._models}
+        return [names[key] for key in get_close_matches(_key(name)[:80], names, n=3, cutoff=0.7)]

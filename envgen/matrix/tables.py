@@ -1,0 +1,157 @@
+"""Loading and querying the tables. Rows become values only when asked for, to keep start-up short."""
+
+from __future__ import annotations
+
+import csv
+from functools import cache, cached_property
+from pathlib import Path
+
+from msgspec import Struct
+
+from envgen.folders import shipped
+from envgen.matrix.builds import Build, Cap, Companion, Hazard
+from envgen.matrix.gpus import Architecture, Catalogue, Model
+from envgen.versions import dotted, reaches
+
+Row = dict[str, str]
+
+
+class DriverNeeds(Struct, frozen=True):
+    #: The oldest driver that runs this CUDA level at all, by minor-version compatibility.
+    floor: str
+    #: The oldest driver that supports all of it.
+    full: str
+
+
+def read_table(path: Path) -> list[Row]:
+    with path.open(encoding="utf-8", newline="") as stream:
+        head, *rows = csv.reader(stream)
+    return [dict(zip(head, row, strict=True)) for row in rows]
+
+
+class Matrix:
+    """Everything that envgen knows about builds, drivers and GPUs. All reading happens here, at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._tables = {p.stem: read_table(p) for p in folder.glob("*.csv") if p.stem != "evidence"}
+        self._builds: dict[str, tuple[Build, ...]] = {}
+
+    def builds(self, platform: str) -> tuple[Build, ...]:
+        if platform not in self._builds:
+            rows = self._tables["builds"]
+            self._builds[platform] = tuple(_build(row) for row in rows if row["platform"] == platform)
+        return self._builds[platform]
+
+    def _distinct(self, column: str) -> list[str]:
+        return list(dict.fromkeys(row[column] for row in self._tables["builds"]))
+
+    @cached_property
+    def platforms(self) -> list[str]:
+        return sorted(self._distinct("platform"))
+
+    @cached_property
+    def variants(self) -> list[str]:
+        return self._distinct("variant")
+
+    @cached_property
+    def releases(self) -> list[str]:
+        return sorted(self._distinct("torch"), key=dotted)
+
+    @cached_property
+    def pythons(self) -> list[str]:
+        """The Python series that envgen can make an environment for, oldest first."""
+        return [row["python"] for row in self._tables["pythons"]]
+
+    @cached_property
+    def default_python(self) -> str:
+        return next(row["python"] for row in self._tables["pythons"] if row["default"] == "yes")
+
+    @cached_property
+    def avoided_pythons(self) -> list[str]:
+        """Patch releases that a companion refuses."""
+        return [patch for row in self._tables["pythons"] for patch in row["avoid"].split()]
+
+    @cached_property
+    def _companions(self) -> dict[tuple[str, str, str], Companion]:
+        return {
+            (row["torch"], row["package"], row["variant"]): Companion(
+                row["package"],
+                row["version"],
+                row["variant"],
+                row["variant_free"] == "yes",
+                tuple(row["pypi_gaps"].split()),
+            )
+            for row in self._tables["companions"]
+        }
+
+    @cached_property
+    def companion_names(self) -> list[str]:
+        return list(dict.fromkeys(package for _, package, _ in self._companions))
+
+    def companion(self, build: Build, package: str) -> Companion | None:
+        find = self._companions.get
+        return find((build.torch, package, build.variant)) or find((build.torch, package, ""))
+
+    @cached_property
+    def caps(self) -> list[Cap]:
+        return [Cap(*(row[field] for field in Cap.__struct_fields__)) for row in self._tables["caps"]]
+
+    @cached_property
+    def hazards(self) -> list[Hazard]:
+        rows = self._tables["hazards"]
+        return [Hazard(*(row[field] for field in Hazard.__struct_fields__)) for row in rows]
+
+    @cached_property
+    def architectures(self) -> dict[str, Architecture]:
+        return {
+            row["capability"]: Architecture(
+                row["capability"],
+                row["name"],
+                row["first_cuda"],
+                row["last_driver"] or None,
+                row["tegra"] == "yes",
+                row["generic_from_cuda"] or None,
+            )
+            for row in self._tables["architectures"]
+        }
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        rows = self._tables["gpus"]
+        return Catalogue(Model(r["name"], tuple(r["capabilities"].split()), r["arch"] or None) for r in rows)
+
+    @cached_property
+    def _drivers(self) -> dict[str, Row]:
+        return {row["cuda"]: row for row in self._tables["drivers"]}
+
+    def driver_needs(self, cuda: str, os: str) -> DriverNeeds | None:
+        """None for a CUDA level that the matrix does not know, as in a lock from a newer envgen."""
+        row = self._drivers.get(cuda)
+        return DriverNeeds(row[f"{os}_floor"], row[f"{os}_full"]) if row and f"{os}_floor" in row else None
+
+    def cuda_level(self, driver: str, os: str) -> str | None:
+        """The newest CUDA level that `driver` supports in full."""
+        rows = [row for row in self._drivers.values() if f"{os}_full" in row]
+        return max((row["cuda"] for row in rows if reaches(driver, row[f"{os}_full"])), key=dotted, default=None)
+
+
+def _build(row: Row) -> Build:
+    return Build(
+        row["torch"],
+        row["variant"],
+        row["platform"],
+        row["source"],
+        row["python_min"],
+        row["python_max"],
+        row["tagged"] == "yes",
+        tuple(row["sass"].split()),
+        tuple(row["ptx"].split()),
+        row["glibc"] or None,
+        row["macos"] or None,
+        row["confidence"],
+    )
+
+
+@cache
+def load_matrix() -> Matrix:
+    return Matrix(shipped("matrices"))

@@ -1,0 +1,54 @@
+"""Reading text files as people save them, and wording for messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+from envgen.errors import BadInput
+
+MAX_BYTES = 4 * 2**20
+
+
+def decode(data: bytes, origin: str) -> str:
+    """Text with LF line ends and no byte order mark."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        from charset_normalizer import from_bytes
+
+        # The chaos limit is lifted because tables and hashes look like noise to the detector.
+        encodings = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if b"\0" in data else ["gb18030", "cp1252"]
+        match = from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
+        if match is None:
+            raise BadInput(f"{origin} is not a text file.", "Save it as UTF-8 text.")
+        text = str(match)
+    return text.lstrip("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_stream(stream: BinaryIO, origin: str) -> str:
+    data = stream.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{origin} is larger than {MAX_BYTES >> 20} MiB.", "Check that it is the right file.")
+    return decode(data, origin)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            return read_stream(stream, str(path))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+
+
+def listing(items: Iterable[str], last: str = "and") -> str:
+    """`a, b and c`."""
+    *most, final = list(dict.fromkeys(items)) or [""]
+    return f"{', '.join(most)} {last} {final}" if most else final
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 0.1):.1f} MB"
