@@ -1,0 +1,92 @@
+"""Asking this machine's NVIDIA driver: through NVML, or failing that through nvidia-smi."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from envgen.errors import DriverBroken
+from envgen.host.model import Gpu
+from envgen.host.reports import Report, driver_fault, parse_report
+from envgen.versions import is_dotted
+
+# Without persistence mode, waking eight GPUs takes well over ten seconds.
+TIMEOUT = 30.0
+_WSL_FOLDER = "/usr/lib/wsl/lib"
+_REBOOT = "Run `nvidia-smi` to see the fault; a reboot often cures it. For a CPU build, pass --accelerator cpu."
+
+
+def ask_driver() -> Report | None:
+    """None where no driver is installed. Raises DriverBroken where one is, and does not work."""
+    output, status = _run([sys.executable, "-m", "envgen.host.nvml_child", f"{_WSL_FOLDER}/libnvidia-ml.so.1"])
+    answer = json.loads(output.splitlines()[-1]) if status == 0 else {"error": "Crash"}
+    error = answer.get("error")
+    if error is None:
+        return _from_nvml(answer["driver"], answer["cuda"], answer["gpus"])
+    if error not in ("LibraryNotFound", "FunctionNotFound", "Crash"):
+        raise _fault(f"Failed to initialize NVML: {answer['message']}")
+    report = _ask_smi()
+    if report is None and error != "LibraryNotFound":
+        what = "crashed" if error == "Crash" else "is too old to read"
+        raise DriverBroken(f"The NVIDIA driver's library {what}, and nvidia-smi was not found.", _REBOOT)
+    return report
+
+
+def _fault(output: str) -> DriverBroken:
+    complaint = output.strip()[:300] or "it prints nothing"
+    return driver_fault(output) or DriverBroken(f"nvidia-smi fails: {complaint}", _REBOOT)
+
+
+def _from_nvml(driver: str | None, cuda: str | None, found: list[dict[str, str]]) -> Report:
+    gpus = tuple(msgspec.convert(gpu, Gpu) for gpu in found if gpu.get("name") or gpu.get("capability"))
+    lost = len(found) - len(gpus)
+    if lost and not gpus:
+        raise DriverBroken("The NVIDIA driver lists a GPU but cannot reach it.", _REBOOT)
+    warnings = (f"The driver cannot reach {lost} of its {len(found)} GPUs; run `nvidia-smi`.",) if lost else ()
+    return Report(driver=driver if is_dotted(driver or "") else None, cuda=cuda, gpus=gpus, warnings=warnings)
+
+
+def _ask_smi() -> Report | None:
+    windows_folder = Path(os.environ.get("PROGRAMFILES", ""), "NVIDIA Corporation", "NVSMI")
+    elsewhere = str(windows_folder) if sys.platform == "win32" else _WSL_FOLDER
+    smi = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=elsewhere)
+    if smi is None:
+        return None
+    table, _ = _run([smi])
+    if "No devices were found" in table:
+        return Report(gpus=())
+    report = parse_report(table)
+    # An older nvidia-smi rejects the whole query if it does not know one field.
+    for fields in (",compute_cap,mig.mode.current", ""):
+        output, status = _run([smi, f"--query-gpu=name,driver_version,memory.total{fields}", "--format=csv"])
+        if status == 0 and (queried := parse_report(output)).gpus:
+            return replace(report, gpus=queried.gpus, driver=queried.driver or report.driver)
+    if not report.gpus:
+        raise _fault(table)
+    return report
+
+
+def _run(command: list[str]) -> tuple[str, int]:
+    # The child must import this envgen, whatever lies in the working directory.
+    package_parent = Path(__file__).parents[2]
+    try:
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=package_parent
+        )
+    except OSError as error:
+        return str(error), 1
+    try:
+        output, _ = child.communicate(timeout=TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise DriverBroken(f"The NVIDIA driver did not answer within {TIMEOUT:g} seconds.", _REBOOT) from None
+    finally:
+        # No waiting afterwards: a process stuck in the driver may never die.
+        child.kill()
+    return output.decode(errors="replace"), child.returncode

@@ -1,0 +1,68 @@
+"""Asks NVML about the driver and the GPUs, and prints the answer as JSON.
+
+This runs as a process of its own: a broken driver can crash its caller, or hang it beyond Ctrl-C.
+Its arguments are places to try for the library where the loader does not find it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import pynvml
+
+
+def _ask(question: Callable[..., Any], *arguments: object) -> Any:
+    """One field, or None: old drivers lack some calls, and a lost GPU fails others."""
+    try:
+        answer = question(*arguments)
+        return answer.decode() if isinstance(answer, bytes) else answer
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def _start(other_places: list[str]) -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError_LibraryNotFound:
+        for place in other_places:
+            with suppress(OSError):
+                pynvml.nvmlLib = ctypes.CDLL(place)
+        pynvml.nvmlInit()
+
+
+def _gpu(index: int) -> dict[str, object]:
+    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+    if handle is None:
+        return {}
+    capability = _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    mig = _ask(pynvml.nvmlDeviceGetMigMode, handle)
+    return {
+        "name": _ask(pynvml.nvmlDeviceGetName, handle),
+        "capability": "{}.{}".format(*capability) if capability else None,
+        "memory_mib": memory.total >> 20 if memory else None,
+        "mig": bool(mig and mig[0]),
+    }
+
+
+def survey(other_places: list[str]) -> dict[str, object]:
+    try:
+        _start(other_places)
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        return {"error": type(error).__name__.removeprefix("NVMLError_"), "message": str(error)}
+    level = _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    return {
+        "driver": _ask(pynvml.nvmlSystemGetDriverVersion),
+        "cuda": f"{level // 1000}.{level % 1000 // 10}" if level else None,
+        "gpus": [_gpu(index) for index in range(count)],
+    }
+
+
+if __name__ == "__main__":
+    json.dump(survey(sys.argv[1:]), sys.stdout)

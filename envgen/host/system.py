@@ -1,0 +1,79 @@
+"""This machine, apart from its driver: system, C library, container and PCI bus."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from contextlib import suppress
+
+from pathlib import Path
+
+from envgen.host.model import Host, parse_platform
+from envgen.versions import is_dotted, series
+
+#: Where /sys, /proc and /dev are.
+ROOT = Path("/")
+_NVIDIA = "10de"
+_DISPLAY_CLASS = "0x03"
+
+
+def _content(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def this_system() -> Host:
+    system, arch = parse_platform(f"{sys.platform}-{platform.machine()}")
+    if system == "macos":
+        return Host(system, arch, macos=platform.mac_ver()[0] or None)
+    if system == "windows":
+        return Host(system, arch)
+    glibc = ""
+    with suppress(ValueError, OSError, AttributeError):
+        glibc = series(os.confstr("CS_GNU_LIBC_VERSION").split()[-1])  # type: ignore[union-attr]
+    wsl = "microsoft" in _content(ROOT / "proc/sys/kernel/osrelease").lower()
+    if is_dotted(glibc, 2, 2):
+        return Host(system, arch, glibc=glibc, wsl=wsl)
+    return Host(system, arch, wsl=wsl, musl=any((ROOT / "lib").glob("ld-musl-*")))
+
+
+def in_container() -> bool:
+    markers = (".dockerenv", "run/.containerenv", ".singularity.d", "run/secrets/kubernetes.io")
+    if any((ROOT / marker).exists() for marker in markers) or os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return True
+    # The root file system of an image build is an overlay, and none of the markers is there yet.
+    mounts = (line.split() for line in _content(ROOT / "proc/mounts").splitlines())
+    return any(fields[1:3] == ["/", "overlay"] for fields in mounts)
+
+
+def has_nvidia_card() -> bool:
+    """Whether the PCI bus has an NVIDIA display controller, with or without a driver."""
+    if sys.platform == "win32":
+        return _windows_has_nvidia_card()
+    return any(
+        _content(device / "vendor") == f"0x{_NVIDIA}" and _content(device / "class").startswith(_DISPLAY_CLASS)
+        for device in (ROOT / "sys/bus/pci/devices").glob("*")
+    )
+
+
+def _windows_has_nvidia_card() -> bool:
+    """The PCI driver's own list holds only devices that are present, unlike the Enum tree."""
+    if sys.platform != "win32":
+        return False
+    import winreg
+
+    with (
+        suppress(OSError),
+        winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Services\pci\Enum") as key,
+    ):
+        for index in range(winreg.QueryInfoKey(key)[1]):
+            if f"ven_{_NVIDIA}" in str(winreg.EnumValue(key, index)[1]).lower():
+                return True
+    return False
+
+
+def is_jetson() -> bool:
+    return (ROOT / "etc/nv_tegra_release").exists()
