@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from envgen.folders import shipped
-from envgen.matrix.builds import Build, Cap, Companion, Hazard
+from envgen.matrix.builds import PYPI, Build, Cap, Companion, Hazard
 from envgen.matrix.gpus import Architecture, Catalogue, Model
 from envgen.versions import dotted, reaches
 
@@ -41,6 +41,14 @@ class Matrix:
             rows = self._tables["builds"]
             self._builds[platform] = tuple(_build(row) for row in rows if row["platform"] == platform)
         return self._builds[platform]
+
+    @cached_property
+    def _pypi(self) -> set[tuple[str, str, str]]:
+        return {(r["torch"], r["variant"], r["platform"]) for r in self._tables["builds"] if r["source"] == PYPI}
+
+    def pypi_carries(self, build: Build) -> bool:
+        """Whether PyPI has a wheel of this release, variant and platform."""
+        return (build.torch, build.variant, build.platform) in self._pypi
 
     def _distinct(self, column: str) -> list[str]:
         return list(dict.fromkeys(row[column] for row in self._tables["builds"]))

@@ -1,0 +1,1 @@
+"""Choosing a build. Nothing here touches the network, the disk or the clock."""

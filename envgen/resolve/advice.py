@@ -1,0 +1,30 @@
+"""Advice on drivers, which never names one that drops the card."""
+
+from __future__ import annotations
+
+from envgen.host.model import Gpu, Host
+from envgen.matrix.builds import Build
+from envgen.matrix.tables import Matrix
+from envgen.versions import dotted, reaches
+
+
+def last_driver(host: Host, matrix: Matrix) -> tuple[str, Gpu] | None:
+    """The last driver branch that supports every GPU, and the GPU that sets it."""
+    cards = [(matrix.architectures.get(capability), gpu) for gpu, capability in host.known_gpus]
+    ends = [(card.last_driver, gpu) for card, gpu in cards if card and card.last_driver]
+    return min(ends, key=lambda end: dotted(end[0]), default=None)
+
+
+def driver_for(build: Build, host: Host, matrix: Matrix, full_only: bool = False) -> str | None:
+    """The driver to install for `build`, in words; None if none both runs it and keeps the card."""
+    needs = matrix.driver_needs(build.cuda or "", host.driver_os)
+    cards = [matrix.architectures.get(capability) for _, capability in host.known_gpus]
+    if needs is None or any(card and card.tegra for card in cards):
+        return None
+    end = last_driver(host, matrix)
+    options = [needs.full] if full_only else [needs.full, needs.floor]
+    driver = next((option for option in options if end is None or reaches(end[0], option)), None)
+    if driver is None:
+        return None
+    text = f"{'the Windows ' if host.wsl else ''}driver {driver} or newer"
+    return f"{text}, up to the {end[0]} series (the last for the {end[1]})" if end else text

@@ -1,0 +1,195 @@
+"""Putting a choice into words: why this build, why no newer one, and what to watch for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from msgspec import Struct
+
+from envgen.host.model import Host
+from envgen.matrix.builds import CPU, WHEEL_SOURCES, Build
+from envgen.matrix.tables import Matrix
+from envgen.resolve import rules
+from envgen.resolve.advice import driver_for, last_driver
+from envgen.resolve.plan import Plan
+from envgen.resolve.ranking import Choice, Verdict, wants_cuda
+from envgen.resolve.refusal import closest
+from envgen.resolve.rules import Support
+from envgen.text import listing
+from envgen.versions import dotted, reaches, series
+
+NO_GPU = (
+    "No NVIDIA GPU was found, so this environment is planned for the CPU. To prepare it for another "
+    'machine\'s GPU, pass --gpu "NAME" --driver VERSION, or --host FILE with its nvidia-smi output.'
+)
+
+
+class Target(Struct, frozen=True):
+    """A chosen build, as users and scripts see it."""
+
+    platform: str
+    python: str
+    torch: str
+    accelerator: str
+    #: Whose build it is, whichever mirror serves it.
+    source: str
+    packages: tuple[str, ...]
+    reasons: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def explain(plan: Plan, choice: Choice) -> Target:
+    build = choice.build
+    reasons = [*_why_it_runs(plan, build), *_why_no_newer(plan, build), *_why_this_variant(plan, build)]
+    reasons += _why_this_python(plan, choice)
+    reasons += [f"{cap.package}{cap.limit} is added: {cap.why}." for cap in choice.required_caps]
+    warnings = [text for host in plan.hosts for text in _warnings(plan, host, build)]
+    packages = (*map(str, choice.pins), *(cap.package + cap.limit for cap in choice.required_caps))
+    return Target(
+        build.platform,
+        choice.python,
+        build.torch,
+        build.variant,
+        build.source,
+        packages,
+        tuple(dict.fromkeys(reasons)),
+        tuple(dict.fromkeys(warnings)),
+    )
+
+
+def for_cpu(plan: Plan) -> bool:
+    return plan.wanted.variant == CPU or not (plan.wanted.variant or wants_cuda(plan.hosts[0], plan.matrix))
+
+
+def _why_it_runs(plan: Plan, build: Build) -> Iterator[str]:
+    gpus = [f"the {gpu}" for host in plan.hosts for gpu, _ in host.known_gpus]
+    if build.cuda and for_cpu(plan):
+        yield "No source has the CPU build, so this is PyPI's CUDA wheel: larger, and it runs on a CPU too."
+    elif build.cuda:
+        drivers = [f"driver {host.driver}" for host in plan.hosts if host.driver]
+        drivers += [f"a CUDA {host.cuda} driver" for host in plan.hosts if host.cuda and not host.driver]
+        facts = [f"has kernels for {listing(gpus)}"] if gpus else []
+        facts += [f"runs on {listing(drivers)}"] if drivers else []
+        yield f"{build.label} brings its own CUDA {build.cuda}" + (f", {listing(facts)}." if facts else ".")
+    elif build.platform == "macos-arm64":
+        yield "On Apple silicon the one build serves both the CPU and the GPU (the mps device)."
+    elif plan.wanted.variant:
+        yield f"The request asks for the {build.variant} build."
+    else:
+        yield "With no NVIDIA GPU to use, the CPU build is enough, and far smaller."
+
+
+def _why_no_newer(plan: Plan, chosen: Build) -> Iterator[str]:
+    matrix = plan.matrix
+    newer = [release for release in matrix.releases if dotted(release) > dotted(chosen.torch)]
+    allowed = [release for release in newer if plan.wanted.torch.contains(release)]
+    if not allowed:
+        yield f"{chosen.torch} is the newest release" + (" that the request allows." if newer else " known.")
+    outcomes = [(release, *_outcome(plan, release)) for release in allowed]
+    for _, run in groupby(outcomes, key=lambda outcome: outcome[1]):
+        (first, kind, text), *rest = run
+        if kind:
+            yield f"Not {first}{f' to {rest[-1][0]}' if rest else ''}: {text}"
+
+
+def _outcome(plan: Plan, release: str) -> tuple[str, str]:
+    """Why a release was passed over: a key that like reasons share, and the words."""
+    matrix = plan.matrix
+    if release in plan.set_aside:
+        return "packages", "the newest versions of the other packages need an older torch."
+    if running := [build for build in plan.ranked if build.torch == release]:
+        faults = [why for host in plan.hosts for why in rules.hazards(running[0], host, matrix)]
+        if faults:
+            return faults[0], f"{faults[0]}."
+        if plan.preferences.release:
+            return "preferred", "the environment's other builds or machines set the release."
+        return "", ""
+    if verdicts := [verdict for verdict in plan.rejected if verdict.build.torch == release]:
+        verdict = closest(verdicts)
+        return verdict.violations[0].cause, _fault(verdict)
+    kind = plan.wanted.variant or (CPU if for_cpu(plan) else "CUDA")
+    return "absent", f"no {kind} build is known for {plan.hosts[0].platform}."
+
+
+def _fault(verdict: Verdict) -> str:
+    return f"{verdict.build.label} {verdict.violations[0].text}."
+
+
+def _why_this_variant(plan: Plan, chosen: Build) -> Iterator[str]:
+    """The variants of the same release with a newer CUDA, which a reader would expect to win."""
+    if not chosen.cuda or for_cpu(plan):
+        return
+    matrix, level = plan.matrix, dotted(chosen.cuda)
+
+    def rival(build: Build) -> bool:
+        return build.torch == chosen.torch and dotted(build.cuda or "0") > level
+
+    if out := [verdict for verdict in plan.rejected if rival(verdict.build)]:
+        yield f"Not {listing((each.build.variant for each in out), 'or')}: {_fault(closest(out))}"
+    ahead = plan.ranked[: plan.ranked.index(chosen)]
+    behind = [build for build in plan.ranked if rival(build) and build not in ahead]
+    if behind:
+        variants = listing((build.variant for build in reversed(behind)), "or")
+        if _fully_supported(chosen, plan) and not any(_fully_supported(build, plan) for build in behind):
+            yield f"Not {variants}: the driver supports only {chosen.variant} in full."
+        elif chosen.source in WHEEL_SOURCES and matrix.pypi_carries(chosen):
+            yield f"Not {variants}: {chosen.variant} is the build on PyPI, which other packages are made for."
+
+
+def _fully_supported(build: Build, plan: Plan) -> bool:
+    return all(rules.driver_support(build, host, plan.matrix) is Support.FULL for host in plan.hosts)
+
+
+def _why_this_python(plan: Plan, choice: Choice) -> Iterator[str]:
+    python, default = choice.python, plan.matrix.default_python
+    if plan.wanted.pythons is not None or python == default:
+        return
+    if python == series(plan.preferences.python or ""):
+        yield f"Python {python} is kept from the environment's locks."
+    elif python in plan.preferences.installed:
+        yield f"Python {python} is already installed."
+    else:
+        yield f"Python {python} is the nearest to {default} that this build and its companions come for."
+
+
+def _warnings(plan: Plan, host: Host, build: Build) -> Iterator[str]:
+    matrix = plan.matrix
+    for why in rules.hazards(build, host, matrix):
+        yield f"{build.label} is a poor fit for this machine: {why}."
+    if build.glibc and not host.glibc and any(other.glibc != build.glibc for other in plan.ranked):
+        yield f"The machine's glibc is unknown; this build needs {build.glibc} or newer (see `ldd --version`)."
+    if build.macos and not host.macos:
+        yield f"The macOS version is unknown; this build needs {build.macos} or newer."
+    if for_cpu(plan):
+        if host.gpus:
+            yield "As asked, this environment is planned for the CPU, although the machine has a GPU."
+        elif not plan.wanted.variant and build.platform != "macos-arm64":
+            yield NO_GPU
+    elif build.cuda:
+        yield from _cuda_warnings(host, build, matrix)
+    else:
+        yield f"Whether the GPU fits the {build.variant} build is not checked; only NVIDIA's are."
+
+
+def _cuda_warnings(host: Host, build: Build, matrix: Matrix) -> Iterator[str]:
+    if not host.gpus:
+        state = "The GPU is unknown" if host.gpus is None else "The machine has no GPU"
+        yield f"{state}; this build has kernels for capability {listing(build.sass)}. --gpu checks a card."
+    for gpu in rules.predated_gpus(build, host, matrix):
+        yield f"CUDA {build.cuda} is older than the {gpu}: operations that are compiled at run time may fail."
+    if not (host.driver or host.cuda):
+        driver = driver_for(build, host, matrix)
+        yield "The driver is unknown" + (f"; for this build, install {driver}." if driver else ".")
+    elif rules.driver_support(build, host, matrix) is Support.MINOR_VERSION:
+        driver = driver_for(build, host, matrix, full_only=True)
+        yield (
+            f"The driver is older than CUDA {build.cuda}, so this relies on minor-version compatibility: "
+            "ordinary use works, torch.compile and some extensions may not."
+            + (f" For full support, install {driver}." if driver else "")
+        )
+    end = last_driver(host, matrix)
+    if end and host.driver and not reaches(end[0], host.driver):
+        yield f"Driver {host.driver} no longer supports the {end[1]}. Install one of the {end[0]} series."
+    elif end and host.driver and dotted(host.driver)[:1] == dotted(end[0]):
+        yield f"Keep the driver on the {end[0]} series: later ones do not support the {end[1]}."

@@ -1,0 +1,101 @@
+"""One entry of a request's `packages`, checked so that it stays one requirement in any file."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from envgen.errors import BadInput
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+_EXTRAS = r"\[[A-Za-z0-9._, -]*\]"
+_FORMS = (
+    "Write a requirement such as numpy, 'pandas[excel]>=2', 'name @ git+https://host/repo@v1' "
+    "or ./folder, one per argument."
+)
+# Each of these means something to pip's or uv's reader of requirements files.
+_SYNTAX = re.compile(r"\s#|\s--?[A-Za-z]|\$\{|\\")
+
+
+class Package(Struct, frozen=True):
+    #: The entry in the form that it is saved in.
+    text: str
+    #: The normalised project name; None for a path or a bare URL, until it is solved.
+    name: str | None = None
+    #: Parsed, unless the entry is just a name, a path or a bare URL.
+    requirement: Requirement | None = None
+    #: A folder or file, relative to the project's root, and its `[extras]`.
+    path: str | None = None
+    extras: str = ""
+
+    @property
+    def from_index(self) -> bool:
+        return self.name is not None and not (self.requirement and self.requirement.url)
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def has_credentials(url: str) -> bool:
+    """`git@` before an SSH host is an account's name, not a secret."""
+    return re.search(r"ssh://[^/\s:]*:[^/\s]*@|(?<!ssh)://[^/\s]*@", url) is not None
+
+
+@cache
+def parse_package(entry: str) -> Package:
+    text = entry.strip()
+    if len(text) > 2000 or not text.isprintable() or text.startswith("-") or not text:
+        raise BadInput(f"{entry[:80]!r} is not a package: options and line breaks are not allowed.", _FORMS)
+    if has_credentials(text):
+        raise BadInput(
+            f"The package {text!r} holds credentials, which would be written into files that you commit.",
+            "Leave them out of the URL; put them in ~/.netrc or git's credential helper.",
+        )
+    if re.match(r"\.|[/~\\]|[A-Za-z]:[/\\]", text) or re.fullmatch(r"[^:@]+\.(whl|tar\.gz|zip)", text):
+        extras = re.search(f"{_EXTRAS}$", text)
+        path = text[: extras.start()] if extras else text
+        return Package(text, path=path, extras=extras[0].replace(" ", "") if extras else "")
+    if _SYNTAX.search(text) or not text.isascii():
+        raise BadInput(f"{text!r} is not a package: it holds a comment, an option or a stray character.", _FORMS)
+    if re.fullmatch(_NAME, text):
+        return Package(text, normalise(text))
+    if re.fullmatch(r"(git\+(https?|ssh|file)|https?)://\S+", text):
+        return Package(text)
+
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise BadInput(f"{text!r} is not a package: {str(error).splitlines()[0]}.", _FORMS) from error
+    if requirement.url and not re.match(r"git\+|https?://", requirement.url):
+        raise BadInput(f"{text!r} names a local file by URL.", "Give just its path, as in ./folder.")
+    return Package(text, normalise(requirement.name), requirement)
+
+
+def applies(package: Package, platform: str, python: str) -> bool:
+    """Whether the entry's marker, if it has one, holds on that platform."""
+    marker = package.requirement and package.requirement.marker
+    if not marker:
+        return True
+    system, _, arch = platform.partition("-")
+    names = {"linux": ("linux", "Linux"), "windows": ("win32", "Windows"), "macos": ("darwin", "Darwin")}
+    environment = {
+        "sys_platform": names[system][0],
+        "platform_system": names[system][1],
+        "os_name": "nt" if system == "windows" else "posix",
+        "platform_machine": {"x86_64": "AMD64", "arm64": "ARM64"}[arch] if system == "windows" else arch,
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+    }
+    try:
+        return marker.evaluate(environment)
+    except (ValueError, KeyError) as error:
+        raise BadInput(f"The marker of {package.text!r} cannot be evaluated: {error}.", _FORMS) from error

@@ -1,0 +1,116 @@
+"""The resolver's entry points: a ranked plan for machines that share a build, and the sharing out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from envgen.errors import NoBuild
+from envgen.host.model import Host
+from envgen.matrix.builds import PYPI, Build
+from envgen.matrix.tables import Matrix
+from envgen.resolve import rules
+from envgen.resolve.ranking import Choice, Preferences, Verdict, candidates, choose, judge, rank, wants_cuda
+from envgen.resolve.refusal import refuse
+from envgen.resolve.request import Wanted
+from envgen.versions import dotted
+
+
+class Plan(Struct, frozen=True):
+    hosts: tuple[Host, ...]
+    wanted: Wanted
+    preferences: Preferences
+    #: The builds that run on every host, best first. Never empty.
+    ranked: tuple[Build, ...]
+    rejected: tuple[Verdict, ...]
+    matrix: Matrix
+    #: Releases that run, and that the user's other packages do not accept.
+    set_aside: frozenset[str] = frozenset()
+
+    def choice(self, build: Build) -> Choice:
+        return choose(build, self.wanted, self.preferences, self.matrix)
+
+    @property
+    def best(self) -> Choice:
+        return self.choice(self.ranked[0])
+
+
+def resolve(hosts: Sequence[Host], wanted: Wanted, preferences: Preferences, matrix: Matrix) -> Plan:
+    """Rank the builds that run on all of `hosts`, which share a platform. Raises NoBuild if none does."""
+    verdicts = [judge(build, hosts, wanted, matrix) for build in candidates(hosts, wanted, matrix)]
+    running = [verdict.build for verdict in verdicts if not verdict.violations]
+    if not running:
+        raise refuse(hosts, wanted, verdicts, matrix)
+    running.sort(key=lambda build: rank(build, hosts, matrix, preferences.release), reverse=True)
+    rejected = tuple(verdict for verdict in verdicts if verdict.violations)
+    return Plan(tuple(hosts), wanted, preferences, tuple(running), rejected, matrix)
+
+
+def with_stand_ins(plan: Plan) -> Plan:
+    """A CPU plan, with PyPI's CUDA wheels put in after its best release: they run on a CPU too."""
+    best = plan.ranked[0]
+    bare = [replace(host, gpus=None, driver=None, cuda=None) for host in plan.hosts]
+    wanted = replace(plan.wanted, variant=None, sources=tuple({PYPI} & set(plan.wanted.sources)))
+    try:
+        cuda = resolve(bare, wanted, plan.preferences, plan.matrix).ranked
+    except NoBuild:
+        return plan
+    first = [build for build in plan.ranked if build.torch == best.torch]
+    rest = [*(build for build in cuda if build.cuda), *(b for b in plan.ranked if b.torch != best.torch)]
+    rest.sort(key=lambda build: rank(build, bare, plan.matrix, plan.preferences.release), reverse=True)
+    return replace(plan, ranked=(*first, *rest))
+
+
+def narrowed(plan: Plan, release: str, companions: Sequence[str]) -> Plan:
+    """The plan up to `release`, with companions that other packages bring in."""
+    more = {name: SpecifierSet() for name in companions}
+    wanted = replace(plan.wanted, companions={**more, **plan.wanted.companions})
+    kept = [
+        build
+        for build in plan.ranked
+        if dotted(build.torch) <= dotted(release) and not judge(build, plan.hosts, wanted, plan.matrix).violations
+    ]
+    kept.sort(key=lambda build: build.torch != release)
+    aside = frozenset(build.torch for build in plan.ranked if dotted(build.torch) > dotted(release))
+    return replace(plan, wanted=wanted, ranked=tuple(kept), set_aside=aside) if kept else plan
+
+
+def share_out(plans: Sequence[Plan]) -> list[Plan]:
+    """From a plan for each host: one torch release for all where there is one, in few builds."""
+    if len(plans) > 1:
+        sound = [{build.torch for build in plan.ranked if not _hazardous(build, plan)} for plan in plans]
+        common = set.intersection(*sound)
+        preferred = plans[0].preferences.release
+        if common:
+            release = preferred if preferred in common else max(common, key=dotted)
+            plans = [_preferring(plan, plan.hosts, release) for plan in plans]
+    groups: list[Plan] = []
+    for plan in plans:
+        for index, group in enumerate(groups):
+            if joint := _joined(group, plan):
+                groups[index] = joint
+                break
+        else:
+            groups.append(plan)
+    return groups
+
+
+def _hazardous(build: Build, plan: Plan) -> bool:
+    return any(rules.hazards(build, host, plan.matrix) for host in plan.hosts)
+
+
+def _preferring(plan: Plan, hosts: Sequence[Host], release: str | None) -> Plan:
+    return resolve(hosts, plan.wanted, replace(plan.preferences, release=release), plan.matrix)
+
+
+def _joined(one: Plan, other: Plan) -> Plan | None:
+    """One plan for both, if a single build serves them without costing either its release."""
+    kinds = {(plan.hosts[0].platform, wants_cuda(plan.hosts[0], plan.matrix)) for plan in (one, other)}
+    release = one.ranked[0].torch
+    if len(kinds) > 1 or other.ranked[0].torch != release or not set(one.ranked) & set(other.ranked):
+        return None
+    joint = _preferring(one, one.hosts + other.hosts, one.preferences.release)
+    return joint if joint.ranked[0].torch == release else None

@@ -1,0 +1,164 @@
+"""Judging every build that a request allows, and putting those that run in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from envgen.host.model import Host
+from envgen.matrix.builds import CPU, PYPI, WHEEL_SOURCES, Build, Cap, Companion
+from envgen.matrix.tables import Matrix
+from envgen.resolve import rules
+from envgen.resolve.request import Wanted
+from envgen.resolve.rules import Support, Violation
+from envgen.versions import dotted, series
+
+
+class Preferences(Struct, frozen=True):
+    """What only the disk knows. It steers the choice, and rules nothing out."""
+
+    #: The torch release and the Python of the locks that are already committed.
+    release: str | None = None
+    python: str | None = None
+    #: Python series that need no download.
+    installed: tuple[str, ...] = ()
+
+
+class Pin(Struct, frozen=True):
+    """torch or a companion, exactly as it must be locked."""
+
+    name: str
+    #: With the local tag, where the file has one.
+    version: str
+    #: Whether one file serves all variants, so that any source's copy is right.
+    variant_free: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}=={self.version}"
+
+
+class Choice(Struct, frozen=True):
+    """A build that runs, with all that follows from it."""
+
+    build: Build
+    python: str
+    pins: tuple[Pin, ...]
+    caps: tuple[Cap, ...]
+
+    @property
+    def required_caps(self) -> list[Cap]:
+        names = {pin.name for pin in self.pins}
+        return [cap for cap in self.caps if cap.needed_by in names]
+
+    @property
+    def folder(self) -> str:
+        return f"{self.build.platform}-torch{series(self.build.torch)}-{self.build.variant}"
+
+
+class Verdict(Struct, frozen=True):
+    build: Build
+    violations: tuple[Violation, ...]
+
+
+def wants_cuda(host: Host, matrix: Matrix) -> bool:
+    """A machine whose GPU is unknown is taken to have one, if its platform has CUDA builds at all."""
+    if host.gpus is None:
+        return any(build.cuda for build in matrix.builds(host.platform))
+    return bool(host.gpus)
+
+
+def candidates(hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> list[Build]:
+    """The builds of the right platform, sources, releases and kind of accelerator."""
+    releases = {release for release in matrix.releases if wanted.torch.contains(release)}
+    variant = wanted.variant or (None if wants_cuda(hosts[0], matrix) else CPU)
+    return [
+        build
+        for build in matrix.builds(hosts[0].platform)
+        if build.torch in releases
+        and build.source in wanted.sources
+        and (build.variant == variant if variant else build.cuda)
+    ]
+
+
+def judge(build: Build, hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> Verdict:
+    found = [violation for host in hosts for violation in rules.violations(build, host, matrix)]
+    for name, limit in wanted.companions.items():
+        companion = matrix.companion(build, name)
+        if companion is None or _has_gap(build, companion, None):
+            found.append(Violation(rules.NO_COMPANION, f"has no {name} for {build.platform}"))
+        elif limit and not limit.contains(companion.version):
+            found.append(Violation(rules.NO_COMPANION, f"goes with {name} {companion.version}, not {limit}"))
+    possible = _possible_pythons(build, wanted, matrix)
+    if not _allowed(possible, wanted):
+        text = f"comes only for Python {possible[0]} to {possible[-1]}" if possible else "has no usable Python"
+        found.append(Violation(rules.PYTHON_UNSUPPORTED, text))
+    return Verdict(build, tuple(dict.fromkeys(found)))
+
+
+def rank(build: Build, hosts: Sequence[Host], matrix: Matrix, release: str | None = None) -> tuple[object, ...]:
+    """Higher is better. `release` goes before newer ones."""
+    return (
+        not any(rules.hazards(build, host, matrix) for host in hosts),
+        build.torch == release,
+        dotted(build.torch),
+        not any(rules.predated_gpus(build, host, matrix) for host in hosts),
+        all(rules.driver_support(build, host, matrix) is Support.FULL for host in hosts),
+        # The index's copy of PyPI's build comes right after PyPI's own.
+        build.source in WHEEL_SOURCES and matrix.pypi_carries(build),
+        dotted(build.cuda or "0"),
+        build.source == PYPI,
+    )
+
+
+def choose(build: Build, wanted: Wanted, preferences: Preferences, matrix: Matrix) -> Choice:
+    """Complete a build that `judge` has passed."""
+    tag = f"+{build.variant}" if build.tagged else ""
+    pins = [Pin("torch", build.torch + tag)]
+    for companion in _companions(build, wanted, matrix):
+        version = companion.version + ("" if companion.variant_free else tag)
+        pins.append(Pin(companion.package, version, companion.variant_free))
+    caps = [
+        cap
+        for cap in matrix.caps
+        if cap.os in ("", build.os)
+        and cap.sources in ("", build.source)
+        and rules.within(build.torch, cap.torch)
+        and (not cap.cuda or (build.cuda and rules.within(build.cuda, cap.cuda)))
+    ]
+    return Choice(build, wanted.python_patch or _python(build, wanted, preferences, matrix), tuple(pins), tuple(caps))
+
+
+def _python(build: Build, wanted: Wanted, preferences: Preferences, matrix: Matrix) -> str:
+    allowed = _allowed(_possible_pythons(build, wanted, matrix), wanted)
+    if preferences.python and series(preferences.python) in allowed:
+        return series(preferences.python)
+    # Where PyPI lacks a companion for some Python, PyTorch's index usually does too.
+    gaps = {gap for companion in _companions(build, wanted, matrix) for gap in companion.pypi_gaps}
+    allowed = [python for python in allowed if f"{build.platform}:{python}" not in gaps] or allowed
+    usual = [python for python in allowed if dotted(python) <= dotted(matrix.default_python)] or allowed[:1]
+    return ([python for python in usual if python in preferences.installed] or usual)[-1]
+
+
+def _companions(build: Build, wanted: Wanted, matrix: Matrix) -> list[Companion]:
+    found = (matrix.companion(build, name) for name in matrix.companion_names if name in wanted.companions)
+    return [companion for companion in found if companion]
+
+
+def _has_gap(build: Build, companion: Companion, python: str | None) -> bool:
+    same_files_as_pypi = build.source == PYPI or (build.variant == CPU and not build.tagged)
+    return same_files_as_pypi and (f"{build.platform}:{python}" if python else build.platform) in companion.pypi_gaps
+
+
+def _possible_pythons(build: Build, wanted: Wanted, matrix: Matrix) -> list[str]:
+    companions = [companion for companion in _companions(build, wanted, matrix) if companion.pypi_gaps]
+    return [
+        python
+        for python in matrix.pythons
+        if dotted(build.python_min) <= dotted(python) <= dotted(build.python_max)
+        and not any(_has_gap(build, companion, python) for companion in companions)
+    ]
+
+
+def _allowed(pythons: list[str], wanted: Wanted) -> list[str]:
+    return pythons if wanted.pythons is None else [python for python in pythons if python in wanted.pythons]

@@ -1,0 +1,147 @@
+"""Saying why nothing runs, and what the nearest thing is that would."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from envgen.errors import BadInput, EnvgenError, NoBuild
+from envgen.host.model import Host
+from envgen.matrix.builds import CPU, Build
+from envgen.matrix.tables import Matrix
+from envgen.resolve import rules
+from envgen.resolve.advice import driver_for
+from envgen.resolve.ranking import Preferences, Verdict, candidates, choose, judge, rank
+from envgen.resolve.request import Wanted
+from envgen.text import listing
+from envgen.versions import dotted
+
+# How hard each cause is to cure: another Python is free, another card is not.
+_COST = {rules.PYTHON_UNSUPPORTED: 1, rules.NO_COMPANION: 2, rules.DRIVER_TOO_OLD: 4, rules.GLIBC_TOO_OLD: 8}
+_DEAREST = 16
+
+
+def closest(verdicts: Sequence[Verdict]) -> Verdict:
+    """The build that is least far from running."""
+
+    def distance(verdict: Verdict) -> tuple[int, list[int], tuple[int, ...]]:
+        cost = sum(_COST.get(violation.cause, _DEAREST) for violation in verdict.violations)
+        causes = {violation.cause for violation in verdict.violations}
+        # Old builds are the closer ones for an old machine, new builds for a new card.
+        sign = 1 if causes & {rules.GPU_TOO_OLD, rules.DRIVER_TOO_OLD, rules.GLIBC_TOO_OLD} else -1
+        cuda = tuple(sign * part for part in dotted(verdict.build.cuda or "0"))
+        return cost, [sign * part for part in dotted(verdict.build.torch)], cuda
+
+    return min(verdicts, key=distance)
+
+
+def refuse(hosts: Sequence[Host], wanted: Wanted, verdicts: Sequence[Verdict], matrix: Matrix) -> EnvgenError:
+    releases = [release for release in matrix.releases if wanted.torch.contains(release)]
+    if not releases:
+        return _no_such_release(wanted, matrix)
+    if verdicts:
+        verdict = closest(verdicts)
+        faults = "; it also ".join(violation.text for violation in verdict.violations)
+        message = f"No build of {_asked(wanted)} runs there. The closest, {verdict.build.label}, {faults}."
+        causes = [violation.cause for violation in verdict.violations]
+    else:
+        message, causes = _none_exists(hosts[0], wanted, releases, matrix)
+    remedies = [*_other_requests(hosts, wanted, releases, matrix), *_other_machines(hosts, verdicts, matrix)]
+    if not remedies and _best(hosts, replace(wanted, variant=CPU), matrix):
+        remedies = ["No PyTorch build can use this machine's GPU. To work without it, pass --accelerator cpu."]
+    fallback = "Use a newer system or a container based on one. `envgen plan --all` shows what each build needs."
+    return NoBuild(message, " ".join(remedies) or fallback, causes)
+
+
+def _asked(wanted: Wanted) -> str:
+    return f"torch{wanted.torch}" + (f" for {wanted.variant}" if wanted.variant else "")
+
+
+def _no_such_release(wanted: Wanted, matrix: Matrix) -> EnvgenError:
+    newest = matrix.releases[-1]
+    bounds = [each.version.removesuffix(".*") for each in wanted.torch if each.operator in ("==", ">=", ">", "~=")]
+    if any(SpecifierSet(f"<={bound}").contains(newest) for bound in bounds):
+        return NoBuild(
+            f"torch{wanted.torch} is newer than {newest}, the last release that envgen has facts about. "
+            "If it exists, envgen's matrix is out of date.",
+            f"Pull envgen's repository and install it again, or pass --torch {newest}.",
+        )
+    below = [r for r in matrix.releases if any(SpecifierSet(f"<={bound}").contains(r) for bound in bounds)]
+    return BadInput(
+        f"There is no release of torch that matches {wanted.torch}.",
+        f"The nearest is {below[-1] if below else matrix.releases[0]}. `envgen plan --all` lists them all.",
+    )
+
+
+def _none_exists(host: Host, wanted: Wanted, releases: list[str], matrix: Matrix) -> tuple[str, list[str]]:
+    builds = matrix.builds(host.platform)
+    variants = [build.variant for build in builds if build.torch in releases and build.source in wanted.sources]
+    if set(variants) == {CPU}:
+        return f"For {host.platform}, torch{wanted.torch} is known only as a CPU build.", [rules.CPU_ONLY]
+    others = f" It comes for {listing(variants[-8:])}." if variants else ""
+    return f"No build of {_asked(wanted)} is known for {host.platform}.{others}", []
+
+
+def _running(hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> list[Build]:
+    builds = candidates(hosts, wanted, matrix)
+    return [build for build in builds if not judge(build, hosts, wanted, matrix).violations]
+
+
+def _best(hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> Build | None:
+    return max(_running(hosts, wanted, matrix), key=lambda build: rank(build, hosts, matrix), default=None)
+
+
+def _other_requests(hosts: Sequence[Host], wanted: Wanted, releases: list[str], matrix: Matrix) -> Iterator[str]:
+    """The smallest change of the request that works: Python, then companions, variant and release."""
+    order = matrix.releases.index
+    loose = replace(wanted, pythons=None, python_patch=None)
+    unpinned = replace(loose, companions=dict.fromkeys(wanted.companions, SpecifierSet()))
+    bare = replace(loose, companions={})
+    variant = CPU if wanted.variant == CPU else None
+    steps = [loose, unpinned, replace(unpinned, variant=variant), bare, replace(bare, variant=variant)]
+    steps += [replace(step, torch=SpecifierSet()) for step in (wanted, *steps)]
+    for step in steps:
+        if running := _running(hosts, step, matrix):
+            break
+    else:
+        return
+
+    def nearness(build: Build) -> tuple[object, ...]:
+        sound, *rest = rank(build, hosts, matrix)
+        return sound, -min(abs(order(build.torch) - order(release)) for release in releases), *rest
+
+    build = max(running, key=nearness)
+    flags = [] if build.torch in releases else [f"--torch {build.torch}"]
+    if wanted.variant not in (None, build.variant):
+        flags.append(f"--accelerator {build.variant}")
+    if judge(build, hosts, replace(step, pythons=wanted.pythons), matrix).violations:
+        flags.append(f"--python {choose(build, step, Preferences(), matrix).python}")
+    changes = [f"pass {' '.join(flags)}"] if flags else []
+    for name, limit in wanted.companions.items():
+        if judge(build, hosts, replace(bare, companions={name: limit}), matrix).violations:
+            changes.append(f"unpin {name}" if name in step.companions else f"leave out {name}")
+    yield f"The nearest that runs is {build.label}: {listing(changes)}."
+
+
+def _other_machines(hosts: Sequence[Host], verdicts: Sequence[Verdict], matrix: Matrix) -> Iterator[str]:
+    host = hosts[0]
+    curable = [v.build for v in verdicts if {each.cause for each in v.violations} == {rules.DRIVER_TOO_OLD}]
+    curable.sort(key=lambda build: (dotted(build.cuda or "0"), [-part for part in dotted(build.torch)]))
+    for build in curable:
+        if driver := driver_for(build, host, matrix):
+            yield f"To run {build.label}, install {driver}."
+            return
+    served = [
+        gpu
+        for gpu, capability in host.known_gpus
+        if any(rules.has_kernels(verdict.build, capability, matrix) for verdict in verdicts)
+    ]
+    together = any(not {each.cause for each in v.violations} & {rules.GPU_TOO_OLD, rules.GPU_TOO_NEW} for v in verdicts)
+    if served and not together:
+        gpu = max(served, key=lambda each: dotted(each.capability or "0"))
+        yield (
+            f"No one build serves all these GPUs. To use only the {gpu}, pass --gpu {gpu.capability} "
+            "and hide the others with CUDA_VISIBLE_DEVICES."
+        )

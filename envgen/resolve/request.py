@@ -1,0 +1,128 @@
+"""What the user asks for, and its reading as limits on the build."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Struct
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from envgen.errors import BadInput
+from envgen.matrix.builds import WHEEL_SOURCES
+from envgen.matrix.tables import Matrix
+from envgen.resolve.packages import applies, parse_package
+from envgen.text import listing
+from envgen.versions import dotted, is_dotted, series
+
+AUTO = "auto"
+STARTER_PACKAGES = ("torchvision", "numpy")
+#: Whose builds each backend installs.
+BACKEND_SOURCES: dict[str, tuple[str, ...]] = {"pip": WHEEL_SOURCES}
+
+
+class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The content of envgen.toml."""
+
+    backend: str = "pip"
+    python: str | None = None
+    torch: str | None = None
+    accelerator: str = AUTO
+    packages: tuple[str, ...] = ()
+    conda_packages: tuple[str, ...] = ()
+    mirrors: tuple[str, ...] = ()
+
+
+class Wanted(Struct, frozen=True):
+    """A request, parsed for one platform."""
+
+    sources: tuple[str, ...]
+    torch: SpecifierSet
+    #: None leaves the choice to the machine.
+    variant: str | None
+    #: The allowed Python series, or None where any will do.
+    pythons: tuple[str, ...] | None
+    #: The exact Python, where the request names a patch release.
+    python_patch: str | None
+    companions: dict[str, SpecifierSet]
+    #: Whether packages are asked for that could narrow the choice of torch.
+    has_others: bool
+
+
+def interpret(request: Request, platform: str, matrix: Matrix) -> Wanted:
+    if request.backend not in BACKEND_SOURCES:
+        raise BadInput(f"There is no backend {request.backend!r}.", f"Use {listing(BACKEND_SOURCES, 'or')}.")
+    if request.conda_packages and request.backend == "pip":
+        raise BadInput("The pip backend cannot install conda-packages.", "Move them to `packages`.")
+    torch, tag = _version_range(request.torch or "", "torch", "2.5, 2.5.1, '>=2.4,<2.8' or 1.7.0+cu110")
+    variants = {_variant(request.accelerator, matrix), _variant(tag, matrix)}
+    companions: dict[str, SpecifierSet] = {}
+    has_others = False
+    for package in map(parse_package, request.packages):
+        name = package.name or ""
+        if name not in ("torch", *matrix.companion_names):
+            has_others |= package.text not in STARTER_PACKAGES
+        elif not package.from_index:
+            raise BadInput(
+                f"{name} cannot come from a URL, because envgen chooses its build.",
+                "Pin its version, and name the folder or index that has the file with --mirror.",
+            )
+        elif applies(package, platform, matrix.default_python):
+            specifier = str(package.requirement.specifier) if package.requirement else ""
+            limit, tag = _version_range(specifier, name, f"{name}==VERSION")
+            variants.add(_variant(tag, matrix))
+            if name == "torch":
+                torch &= limit
+            else:
+                companions[name] = companions.get(name, SpecifierSet()) & limit
+    named = sorted(variant for variant in variants if variant)
+    if len(named) > 1:
+        raise BadInput(f"The request names the accelerators {listing(named)}.", "Keep one of them.")
+    pythons, patch = _pythons(request.python, matrix)
+    sources = BACKEND_SOURCES[request.backend]
+    return Wanted(sources, torch, named[0] if named else None, pythons, patch, companions, has_others)
+
+
+def _version_range(text: str, what: str, examples: str) -> tuple[SpecifierSet, str]:
+    """The range, and the local tag that was written after it, if any."""
+    tag = re.search(r"\+([\w.]+)", text)
+    plain = re.sub(r"\+[\w.]+", "", text).strip()
+    if re.fullmatch(r"[0-9.*]+", plain):
+        plain = f"=={plain}.*" if is_dotted(plain, 1, 2) else f"=={plain}"
+    try:
+        if not text.isprintable() or not text.isascii():
+            raise InvalidSpecifier
+        return SpecifierSet(plain), tag[1] if tag else AUTO
+    except InvalidSpecifier as error:
+        raise BadInput(f"{text[:80]!r} is not a version of {what}.", f"Write it like {examples}.") from error
+
+
+def _variant(text: str, matrix: Matrix) -> str | None:
+    name = text.strip().lower()
+    if name == AUTO:
+        return None
+    if level := re.fullmatch(r"(?:cu|cuda)?[ -]?(\d\d?)\.?(\d)", name):
+        name = f"cu{level[1]}{level[2]}"
+    if name not in matrix.variants:
+        alike = [variant for variant in matrix.variants if variant[:3] == name[:3]] or matrix.variants[::-1]
+        raise BadInput(
+            f"PyTorch has no builds for the accelerator {text[:40]!r}.",
+            f"Use auto, cpu or a variant such as {listing(alike[:8], 'or')}. `envgen plan --all` shows them.",
+        )
+    return name
+
+
+def _pythons(text: str | None, matrix: Matrix) -> tuple[tuple[str, ...] | None, str | None]:
+    if not text:
+        return None, None
+    text = text.strip()
+    patch = text.removeprefix("==") if is_dotted(text.removeprefix("=="), 3, 3) else None
+    limit, _ = _version_range(series(patch) if patch else text, "Python", "3.12, 3.12.4 or '>=3.10'")
+    allowed = tuple(python for python in matrix.pythons if limit.contains(python))
+    too_new = is_dotted(text, 2, 3) and dotted(series(text)) > dotted(matrix.pythons[-1])
+    if not allowed and not too_new:
+        hint = f' Did you mean "{text}0"?' if f"{text}0" in matrix.pythons else ""
+        raise BadInput(
+            f"envgen makes no environments for Python {text}.{hint}",
+            f"Choose one from {matrix.pythons[0]} to {matrix.pythons[-1]}, or leave it out.",
+        )
+    return allowed, patch

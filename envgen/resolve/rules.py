@@ -1,0 +1,138 @@
+"""One small function for each reason why a build cannot run on a machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import cache
+
+from msgspec import Struct
+from packaging.specifiers import SpecifierSet
+
+from envgen.host.model import Host
+from envgen.matrix.builds import Build
+from envgen.matrix.tables import Matrix
+from envgen.text import listing
+from envgen.versions import dotted, reaches
+
+GPU_TOO_OLD, GPU_TOO_NEW, DRIVER_TOO_OLD = "gpu-too-old", "gpu-too-new", "driver-too-old"
+CPU_ONLY, GLIBC_TOO_OLD, PYTHON_UNSUPPORTED = "cpu-only-build", "glibc-too-old", "python-unsupported"
+MACOS_TOO_OLD, NO_COMPANION = "macos-too-old", "companion-missing"
+
+
+class Violation(Struct, frozen=True):
+    cause: str
+    #: Continues a sentence whose subject is the build.
+    text: str
+
+
+class Support(IntEnum):
+    """How far a driver supports a CUDA level."""
+
+    NONE = 0
+    MINOR_VERSION = 1
+    FULL = 2
+
+
+@cache
+def within(version: str, limit: str) -> bool:
+    return SpecifierSet(limit).contains(version)
+
+
+def has_kernels(build: Build, capability: str, matrix: Matrix) -> bool:
+    """Compiled code runs on its own major version, from its own minor on. Jetson boards stand apart."""
+    if capability in build.sass:
+        return True
+    card = matrix.architectures.get(capability)
+    if card and card.tegra and not (card.generic_from_cuda and reaches(build.cuda or "0", card.generic_from_cuda)):
+        return False
+    major, minor = dotted(capability)
+    return any(
+        dotted(code)[0] == major and dotted(code)[1] <= minor and not _is_tegra(code, matrix)
+        for code in build.sass
+    )
+
+
+def _is_tegra(capability: str, matrix: Matrix) -> bool:
+    return capability in matrix.architectures and matrix.architectures[capability].tegra
+
+
+def driver_support(build: Build, host: Host, matrix: Matrix) -> Support:
+    """An unknown driver is no constraint."""
+    if build.cuda is None:
+        return Support.FULL
+    needs = matrix.driver_needs(build.cuda, host.driver_os)
+    # A Jetson's driver number follows its own scheme, so its CUDA level says more.
+    jetson = host.cuda and any(_is_tegra(capability, matrix) for _, capability in host.known_gpus)
+    if host.driver and needs and not jetson:
+        if reaches(host.driver, needs.full):
+            return Support.FULL
+        return Support.MINOR_VERSION if reaches(host.driver, needs.floor) else Support.NONE
+    level = host.cuda or (host.driver and matrix.cuda_level(host.driver, host.driver_os))
+    if not level or reaches(level, build.cuda):
+        return Support.FULL
+    compatible = needs is None or needs.floor != needs.full
+    return Support.MINOR_VERSION if compatible and dotted(level)[0] == dotted(build.cuda)[0] else Support.NONE
+
+
+def _kernels(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
+    for gpu, capability in host.known_gpus if build.cuda else ():
+        if has_kernels(build, capability, matrix):
+            continue
+        oldest = min(build.sass, key=dotted)
+        if dotted(capability) < dotted(oldest):
+            yield Violation(GPU_TOO_OLD, f"has no kernels for the {gpu}, only for capability {oldest} and newer")
+        else:
+            yield Violation(GPU_TOO_NEW, f"has no kernels for the {gpu}, only for {listing(build.sass)}")
+
+
+def _driver(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
+    if build.cuda and driver_support(build, host, matrix) is Support.NONE:
+        needs = matrix.driver_needs(build.cuda, host.driver_os)
+        need = f"driver {needs.floor} or newer" if needs else "a newer driver"
+        have = host.driver or f"one for CUDA {host.cuda}"
+        yield Violation(DRIVER_TOO_OLD, f"needs {need} for CUDA {build.cuda}, and the machine has {have}")
+
+
+def _glibc(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
+    if build.glibc and host.musl:
+        yield Violation(GLIBC_TOO_OLD, "needs glibc, and the machine has musl")
+    elif build.glibc and host.glibc and not reaches(host.glibc, build.glibc):
+        yield Violation(GLIBC_TOO_OLD, f"needs glibc {build.glibc}, and the machine has {host.glibc}")
+
+
+def _macos(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
+    if build.macos and host.macos and not reaches(host.macos, build.macos):
+        yield Violation(MACOS_TOO_OLD, f"needs macOS {build.macos}, and the machine has {host.macos}")
+
+
+_RULES: tuple[Callable[[Build, Host, Matrix], Iterator[Violation]], ...] = (_kernels, _driver, _glibc, _macos)
+
+
+def violations(build: Build, host: Host, matrix: Matrix) -> list[Violation]:
+    """Why `build` cannot run on `host`, a machine of its platform; empty if it can."""
+    return [violation for rule in _RULES for violation in rule(build, host, matrix)]
+
+
+def hazards(build: Build, host: Host, matrix: Matrix) -> list[str]:
+    """Why a build that passes the rules is still likely to break there."""
+    capabilities = [capability for _, capability in host.known_gpus] if build.cuda else []
+    return [
+        hazard.why
+        for hazard in matrix.hazards
+        if hazard.os in ("", build.os)
+        and (not hazard.capability or any(within(each, hazard.capability) for each in capabilities))
+        and (not hazard.glibc or (host.glibc and within(host.glibc, hazard.glibc)))
+        and within(build.torch, hazard.torch)
+    ]
+
+
+def predated_gpus(build: Build, host: Host, matrix: Matrix) -> list[str]:
+    """GPUs newer than the build's toolkit: shipped kernels run, and those compiled at run time may not."""
+    return [
+        str(gpu)
+        for gpu, capability in host.known_gpus
+        if build.cuda
+        and capability in matrix.architectures
+        and not reaches(build.cuda, matrix.architectures[capability].first_cuda)
+    ]
