@@ -1,0 +1,1 @@
+"""Where files come from: pip's configuration, mirrors, index pages and downloads."""

@@ -1,0 +1,122 @@
+"""The places that one run may take wheels from, and how to reach them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from envgen.errors import BadInput
+from envgen.folders import absolute
+from envgen.sources.pipconfig import pip_settings
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+_TRUE = ("1", "true", "yes", "on", "y", "t")
+
+
+class Network(Struct, frozen=True):
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    trusted_hosts: tuple[str, ...] = ()
+    timeout: float = 30.0
+
+
+class Sources(Struct, frozen=True):
+    """Every address is a URL without a closing slash, and may hold credentials."""
+
+    mirrors: tuple[str, ...] = ()
+    #: pip's `index-url`; None stands for the engine's default, PyPI.
+    index: str | None = None
+    extra_indexes: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    #: None where it may not be contacted.
+    pytorch_index: str | None = None
+    network: Network = Network()
+
+
+def switched_on(value: str | None) -> bool:
+    return (value or "").strip().lower() in _TRUE
+
+
+def pytorch_index_allowed(flag_given: bool) -> bool:
+    return not (flag_given or switched_on(os.environ.get("ENVGEN_NO_PYTORCH_INDEX")))
+
+
+def named_mirrors(flags: Sequence[str], saved: Sequence[str], root: Path) -> list[str]:
+    """`--mirror`, then ENVGEN_MIRROR, then the request's, whose folders are relative to `root`."""
+    variable = os.environ.get("ENVGEN_MIRROR", "").strip()
+    given = [*flags, *([variable] if variable and Path(variable).is_dir() else variable.split())]
+    found = [_address(text, Path.cwd()) for text in given] + [_address(text, root) for text in saved]
+    for text, url in zip((*given, *saved), found, strict=True):
+        if url is None:
+            raise BadInput(
+                f"The mirror {text[:200]!r} is neither a URL nor a folder that exists.",
+                "Give an index's address, beginning with https://, or a folder of wheels.",
+            )
+    return list(dict.fromkeys(url for url in found if url))
+
+
+def load_sources(mirrors: Sequence[str], use_pytorch_index: bool) -> Sources:
+    pip = pip_settings()
+
+    def addresses(key: str) -> tuple[str, ...]:
+        # Like pip, pass over a configured folder that is not there.
+        found = (_address(text, Path.cwd()) for text in pip.get(key, "").split())
+        return tuple(dict.fromkeys(url for url in found if url))
+
+    index = addresses("index-url")
+    if "index-url" in pip and not index:
+        raise BadInput("pip's index-url is neither a URL nor a folder.", "Correct it; see `pip config debug`.")
+    no_index = switched_on(pip.get("no-index"))
+    return Sources(
+        mirrors=tuple(mirrors),
+        index=index[0] if index and not no_index else None,
+        extra_indexes=() if no_index else addresses("extra-index-url"),
+        find_links=addresses("find-links"),
+        no_index=no_index,
+        pytorch_index=PYTORCH_INDEX if use_pytorch_index and not no_index else None,
+        network=_network(pip),
+    )
+
+
+def _network(pip: dict[str, str]) -> Network:
+    bundles = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+    cert = pip.get("cert") or next(filter(None, map(os.environ.get, bundles)), None)
+    files = [str(absolute(path)) if path else None for path in (cert, pip.get("client-cert"))]
+    for path in files:
+        if path and not Path(path).exists():
+            raise BadInput(
+                f"The certificate file {path} does not exist.",
+                f"Correct pip's `cert` or `client-cert` setting, or {', '.join(bundles)}.",
+            )
+    proxy = pip.get("proxy")
+    timeout = float(pip["timeout"]) if re.fullmatch(r"\d+(\.\d+)?", pip.get("timeout", "")) else 0
+    return Network(
+        cert=files[0],
+        client_cert=files[1],
+        proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+        trusted_hosts=tuple(pip.get("trusted-host", "").split()),
+        timeout=timeout or Network().timeout,
+    )
+
+
+def _address(text: str, base: Path) -> str | None:
+    text = text.strip()
+    if re.match(r"(https?|file)://", text, re.IGNORECASE):
+        try:
+            parts = urlsplit(text)
+            usable = (parts.hostname and parts.port != 0) or parts.scheme == "file"
+        except ValueError:
+            return None
+        return text.rstrip("/") if usable and text.isprintable() and " " not in text else None
+    try:
+        path = absolute(base / Path(text).expanduser())
+        return path.as_uri() if text and path.exists() else None
+    except (OSError, ValueError, RuntimeError):
+        return None
