@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ _REBOOT = "Run `nvidia-smi` to see the fault; a reboot often cures it. For a CPU
 def ask_driver() -> Report | None:
     """None where no driver is installed. Raises DriverBroken where one is, and does not work."""
     output, status = _run([sys.executable, "-m", "envgen.host.nvml_child", f"{_WSL_FOLDER}/libnvidia-ml.so.1"])
-    answer = json.loads(output.splitlines()[-1]) if status == 0 else {"error": "Crash"}
+    answer: dict[str, Any] = json.loads(output.splitlines()[-1]) if status == 0 else {"error": "Crash"}
     error = answer.get("error")
     if error is None:
         return _from_nvml(answer["driver"], answer["cuda"], answer["gpus"])

@@ -6,7 +6,6 @@ import os
 import platform
 import sys
 from contextlib import suppress
-
 from pathlib import Path
 
 from envgen.host.model import Host, parse_platform

@@ -44,7 +44,6 @@ def explain(plan: Plan, choice: Choice) -> Target:
     reasons = [*_why_it_runs(plan, build), *_why_no_newer(plan, build), *_why_this_variant(plan, build)]
     reasons += _why_this_python(plan, choice)
     reasons += [f"{cap.package}{cap.limit} is added: {cap.why}." for cap in choice.required_caps]
-    warnings = [text for host in plan.hosts for text in _warnings(plan, host, build)]
     packages = (*map(str, choice.pins), *(cap.package + cap.limit for cap in choice.required_caps))
     return Target(
         build.platform,
@@ -54,8 +53,12 @@ def explain(plan: Plan, choice: Choice) -> Target:
         build.source,
         packages,
         tuple(dict.fromkeys(reasons)),
-        tuple(dict.fromkeys(warnings)),
+        warnings_for(plan, build),
     )
+
+
+def warnings_for(plan: Plan, build: Build) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text for host in plan.hosts for text in _warnings(plan, host, build)))
 
 
 def for_cpu(plan: Plan) -> bool:
@@ -97,7 +100,7 @@ def _outcome(plan: Plan, release: str) -> tuple[str, str]:
     """Why a release was passed over: a key that like reasons share, and the words."""
     matrix = plan.matrix
     if release in plan.set_aside:
-        return "packages", "the newest versions of the other packages need an older torch."
+        return plan.set_aside[release], plan.set_aside[release]
     if running := [build for build in plan.ranked if build.torch == release]:
         faults = [why for host in plan.hosts for why in rules.hazards(running[0], host, matrix)]
         if faults:

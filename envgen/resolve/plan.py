@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,17 +18,19 @@ from envgen.resolve.refusal import refuse
 from envgen.resolve.request import Wanted
 from envgen.versions import dotted
 
+NOT_ACCEPTED = "the other packages need another torch."
+
 
 class Plan(Struct, frozen=True):
     hosts: tuple[Host, ...]
     wanted: Wanted
     preferences: Preferences
-    #: The builds that run on every host, best first. Never empty.
+    #: The builds that run on every host, best first.
     ranked: tuple[Build, ...]
     rejected: tuple[Verdict, ...]
     matrix: Matrix
-    #: Releases that run, and that the user's other packages do not accept.
-    set_aside: frozenset[str] = frozenset()
+    #: Releases that run, and why what only the network knows has ruled them out.
+    set_aside: dict[str, str] = {}
 
     def choice(self, build: Build) -> Choice:
         return choose(build, self.wanted, self.preferences, self.matrix)
@@ -64,18 +66,22 @@ def with_stand_ins(plan: Plan) -> Plan:
     return replace(plan, ranked=(*first, *rest))
 
 
-def narrowed(plan: Plan, release: str, companions: Sequence[str]) -> Plan:
-    """The plan up to `release`, with companions that other packages bring in."""
-    more = {name: SpecifierSet() for name in companions}
-    wanted = replace(plan.wanted, companions={**more, **plan.wanted.companions})
-    kept = [
-        build
-        for build in plan.ranked
-        if dotted(build.torch) <= dotted(release) and not judge(build, plan.hosts, wanted, plan.matrix).violations
-    ]
-    kept.sort(key=lambda build: build.torch != release)
-    aside = frozenset(build.torch for build in plan.ranked if dotted(build.torch) > dotted(release))
-    return replace(plan, wanted=wanted, ranked=tuple(kept), set_aside=aside) if kept else plan
+def without(plan: Plan, dropped: Collection[Build], why: str) -> Plan:
+    """The plan less some builds. `why` explains each release that thereby goes. The result may be empty."""
+    kept = tuple(build for build in plan.ranked if build not in dropped)
+    gone = {build.torch for build in dropped} - {build.torch for build in kept}
+    return replace(plan, ranked=kept, set_aside={**dict.fromkeys(gone, why), **plan.set_aside})
+
+
+def tightened(plan: Plan, companions: Sequence[str] = (), python: str | None = None) -> Plan:
+    """The plan with companions that other packages bring in, or for the one Python that they accept."""
+    wanted = replace(
+        plan.wanted,
+        companions={**dict.fromkeys(companions, SpecifierSet()), **plan.wanted.companions},
+        pythons=(python,) if python else plan.wanted.pythons,
+    )
+    unfit = [build for build in plan.ranked if judge(build, plan.hosts, wanted, plan.matrix).violations]
+    return without(replace(plan, wanted=wanted), unfit, NOT_ACCEPTED)
 
 
 def share_out(plans: Sequence[Plan]) -> list[Plan]:

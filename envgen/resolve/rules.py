@@ -48,8 +48,7 @@ def has_kernels(build: Build, capability: str, matrix: Matrix) -> bool:
         return False
     major, minor = dotted(capability)
     return any(
-        dotted(code)[0] == major and dotted(code)[1] <= minor and not _is_tegra(code, matrix)
-        for code in build.sass
+        dotted(code)[0] == major and dotted(code)[1] <= minor and not _is_tegra(code, matrix) for code in build.sass
     )
 
 

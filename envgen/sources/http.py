@@ -71,6 +71,7 @@ class _SystemTrust(HTTPAdapter):
 class Client:
     def __init__(self, network: Network) -> None:
         self._network = network
+        self._downloaded: dict[str, tuple[Path, str]] = {}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "envgen"
         retries = urllib3.Retry(2, backoff_factor=0.2, status_forcelist=(500, 502, 503, 504), raise_on_status=False)
@@ -102,6 +103,8 @@ class Client:
 
     def download(self, url: str, filename: str, progress: Progress) -> tuple[Path, str]:
         """Fetch a file into the cache, where it is kept under its hash; return its path and hash."""
+        if url in self._downloaded:
+            return self._downloaded[url]
         folder = cache_dir() / "wheels"
         folder.mkdir(parents=True, exist_ok=True)
         digest = hashlib.sha256()
@@ -118,7 +121,7 @@ class Client:
             path = folder / digest.hexdigest() / filename
             path.parent.mkdir(exist_ok=True)
             partial.replace(path)
-        return path, digest.hexdigest()
+        return self._downloaded.setdefault(url, (path, digest.hexdigest()))
 
 
 def cached_download(sha256: str) -> Path | None:

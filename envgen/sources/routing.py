@@ -12,7 +12,7 @@ from envgen.errors import SourceFailed
 from envgen.sources.config import Sources
 from envgen.sources.http import local_path, public
 from envgen.sources.pages import File, Forbidden, Pages
-from envgen.sources.wheels import sha256_of
+from envgen.sources.wheels import known_hash
 
 _VARIANT_FOLDER = re.compile(r"/(cpu|xpu|cu\d+|rocm[\d.]+)$|/torch_stable\.html$")
 #: What torch pins exactly, and only its makers publish. Any source's copy of such a version will do.
@@ -81,7 +81,7 @@ class Router:
         if self.main_index and not RUNTIME.fullmatch(project):
             known = {file.sha256 for file in main if file.sha256}
             for files in own:
-                if not all(_known_hash(file) in known for file in files):
+                if not all(known_hash(file) in known for file in files):
                     return files
         listed = {file.filename: file for files in (*reversed(own), main) for file in files}
         return list(listed.values())
@@ -112,8 +112,3 @@ class Router:
         if refusals and (not place.denies_unknown or (project == "torch" and len(refusals) == len(place.layouts))):
             raise refusals[0]
         return []
-
-
-def _known_hash(file: File) -> str | None:
-    path = None if file.sha256 else local_path(file.url)
-    return sha256_of(path) if path else file.sha256

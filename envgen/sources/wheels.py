@@ -71,12 +71,16 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
+def known_hash(file: File) -> str | None:
+    """The hash, if it can be had without a download."""
+    path = None if file.sha256 else local_path(file.url)
+    return sha256_of(path) if path else file.sha256
+
+
 def hashed(file: File, client: Client, progress: Progress) -> File:
     """The file with its hash. Where the index lists none it is fetched, and kept for the install."""
-    if file.sha256:
-        return file
-    if path := local_path(file.url):
-        return replace(file, sha256=sha256_of(path), size=path.stat().st_size)
+    if known := known_hash(file):
+        return replace(file, sha256=known)
     path, digest = client.download(file.url, file.filename, progress)
     return replace(file, url=path.as_uri(), sha256=digest, size=path.stat().st_size, has_metadata=False)
 

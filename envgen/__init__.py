@@ -1,0 +1,63 @@
+"""Pick the PyTorch build that runs on a machine, lock it, install it and prove it.
+
+Each function is the command of the same name, and takes that command's flags as keywords:
+
+    >>> import envgen
+    >>> planned = envgen.plan(gpus=["GTX 1080 Ti"], driver="580.65", platform="linux-x86_64")
+    >>> planned.targets[0].accelerator
+    'cu126'
+
+Failures are subclasses of `EnvgenError`. Nothing is printed unless a `progress` reporter is passed.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from envgen.errors import EnvgenError as EnvgenError
+    from envgen.host.model import Gpu as Gpu
+    from envgen.host.model import Host as Host
+    from envgen.progress import Progress as Progress
+    from envgen.resolve.explain import Target as Target
+    from envgen.workflows.create import create as create
+    from envgen.workflows.detect import detect as detect
+    from envgen.workflows.environments import list_environments as list_environments
+    from envgen.workflows.environments import remove as remove
+    from envgen.workflows.environments import run as run
+    from envgen.workflows.lock import lock as lock
+    from envgen.workflows.plan import plan as plan
+    from envgen.workflows.plan import plan_all as plan_all
+    from envgen.workflows.render import render as render
+    from envgen.workflows.verify import verify as verify
+
+_HOMES = {
+    "EnvgenError": "errors",
+    "Gpu": "host.model",
+    "Host": "host.model",
+    "Progress": "progress",
+    "Target": "resolve.explain",
+    "create": "workflows.create",
+    "detect": "workflows.detect",
+    "list_environments": "workflows.environments",
+    "lock": "workflows.lock",
+    "plan": "workflows.plan",
+    "plan_all": "workflows.plan",
+    "remove": "workflows.environments",
+    "render": "workflows.render",
+    "run": "workflows.environments",
+    "verify": "workflows.verify",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        """Import on first use, so that no command pays for the others' libraries."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'envgen' has no attribute {name!r}")
+        return getattr(import_module(f"envgen.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,63 @@
+"""An interpreter for a virtual environment: one that is installed, or else conda-forge's."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from envgen.errors import EnvgenError
+from envgen.host.pythons import COMPLETE, fetched_pythons, installed_pythons, interpreter_in
+from envgen.matrix.tables import load_matrix
+from envgen.progress import Progress
+from envgen.sources.config import Network
+from envgen.versions import series
+
+# A 32-bit or free-threaded Python takes none of the locked wheels.
+_PROBE = (
+    "import platform, sys, sysconfig;"
+    "print(platform.python_version(), sys.maxsize > 2**32 and not sysconfig.get_config_var('Py_GIL_DISABLED'))"
+)
+
+
+def provide_python(version: str, network: Network, progress: Progress) -> Path:
+    """`version` is a series, such as 3.12, or an exact release."""
+    for candidate in installed_pythons().get(series(version), ()):
+        if _serves(candidate, version):
+            return candidate
+    return _fetch(version, network, progress)
+
+
+def _serves(python: Path, version: str) -> bool:
+    try:
+        answer = subprocess.run([python, "-I", "-c", _PROBE], capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return False
+    found, _, usable = answer.stdout.strip().partition(" ")
+    avoided = load_matrix().avoided_pythons
+    return usable == "True" and (found == version or (series(found) == version and found not in avoided))
+
+
+def _fetch(version: str, network: Network, progress: Progress) -> Path:
+    from filelock import FileLock
+
+    from envgen.backends.rattler_process import run_rattler
+
+    prefix = fetched_pythons() / version
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    progress.working(f"Fetching Python {version} from conda-forge")
+    with FileLock(prefix.with_name(f"{version}.lock")):
+        if not ((prefix / COMPLETE).exists() and _serves(interpreter_in(prefix), version)):
+            shutil.rmtree(prefix, ignore_errors=True)
+            avoided = "".join(f",!={each}" for each in load_matrix().avoided_pythons if series(each) == version)
+            job = {"task": "python", "spec": f"python {version}.*{avoided}", "prefix": str(prefix)}
+            try:
+                run_rattler(job, network, progress)
+            except EnvgenError as error:
+                raise type(error)(
+                    f"Python {version} is not installed, and cannot be fetched from conda-forge. {error.message}",
+                    f"Try again, put a python{series(version)} on the PATH, or pass --python with one that you have.",
+                ) from error
+            (prefix / COMPLETE).touch()
+    progress.step("Python", f"{version} from conda-forge, kept in {prefix}")
+    return interpreter_in(prefix)

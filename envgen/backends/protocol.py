@@ -1,0 +1,78 @@
+"""What the workflows ask of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from envgen.host.model import Host
+from envgen.progress import Progress
+from envgen.project.builds import BuildFolder
+from envgen.project.layout import Project
+from envgen.resolve.plan import Plan
+from envgen.resolve.ranking import Choice
+from envgen.resolve.request import Request
+
+
+class Context(Struct, frozen=True):
+    project: Project
+    request: Request
+    progress: Progress
+    #: URLs, in order of preference.
+    mirrors: tuple[str, ...] = ()
+    use_pytorch_index: bool = True
+
+
+class Locked(Struct, frozen=True):
+    files: dict[str, str]
+    #: The oldest glibc or macOS on which all its packages run, if they need any.
+    system: str | None
+    package_count: int
+    download_bytes: int
+    warnings: tuple[str, ...] = ()
+
+
+class Lacking(Struct, frozen=True):
+    """Every permitted source has answered, and none has the build."""
+
+    #: For each source that has something else in its place, what that is.
+    notes: tuple[str, ...] = ()
+    cpu_only: bool = False
+
+
+class Backend(Protocol):
+    def render(self, choice: Choice) -> dict[str, str]:
+        """The files that state the request for this build, by name. Offline."""
+
+    def lacks(self, choice: Choice) -> Lacking | None:
+        """None if a source has the build. Raises SourceFailed if that cannot be known."""
+
+    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
+        """The part of the plan that the newest versions of the user's packages accept. Never empty."""
+
+    def lock(self, choice: Choice, hosts: Sequence[Host], earlier: Sequence[BuildFolder]) -> Locked:
+        """Solve for a build that is not lacking, keeping the versions in `earlier` where they still fit."""
+
+    def default_prefix(self) -> Path: ...
+
+    def prepare(self, build: BuildFolder, staging: Path) -> None:
+        """Do all the downloading, and make the folder `staging`, which then becomes the environment."""
+
+    def finish(self, build: BuildFolder, prefix: Path) -> None:
+        """Do what can only be done in the environment's final place."""
+
+    def is_whole(self, build: BuildFolder, prefix: Path) -> bool:
+        """A quick look at whether every locked package is still there."""
+
+    def python(self, prefix: Path) -> Path: ...
+
+    def variables(self, prefix: Path) -> Mapping[str, str]:
+        """The process environment that activation would give."""
+
+    def activation(self, prefix: Path) -> str:
+        """The command that activates the environment in the user's shell."""
+
+    def close(self) -> None: ...

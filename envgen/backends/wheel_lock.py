@@ -1,0 +1,224 @@
+"""Locking wheels into a requirements.txt with a hash on every package."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import quote, unquote, urldefrag
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from envgen.backends.protocol import Context, Lacking, Locked
+from envgen.backends.requirements import LOCK_FILE, UNHASHED_FILE, Entry, relative_url, versions_in
+from envgen.backends.wheel_request import WheelRequest
+from envgen.backends.wheel_solver import NoSolution, Solver, interpreter_for
+from envgen.backends.wheel_steering import newest_allowed, steer
+from envgen.errors import LockFailed
+from envgen.host.model import Host
+from envgen.matrix.builds import PYTORCH_INDEX
+from envgen.project.builds import BuildFolder
+from envgen.resolve.packages import has_credentials
+from envgen.resolve.plan import Plan
+from envgen.resolve.ranking import Choice
+from envgen.resolve.request import STARTER_PACKAGES
+from envgen.sources import config
+from envgen.sources.family import Search, find_build
+from envgen.sources.http import local_path
+from envgen.sources.pages import File
+from envgen.sources.routing import Router
+from envgen.sources.wheels import Interpreter, hashed, sha256_of, size_of
+from envgen.templating import fill
+from envgen.versions import dotted
+
+_TRITONS = ("triton", "pytorch-triton-rocm", "triton-rocm", "pytorch-triton-xpu", "triton-xpu")
+
+
+class WheelLocker:
+    def __init__(self, context: Context, router: Router) -> None:
+        self._context, self._router = context, router
+        self._request = WheelRequest(context)
+        self._solver = Solver(router)
+        self._searches: dict[Choice, Search] = {}
+
+    def close(self) -> None:
+        self._solver.close()
+
+    def lacks(self, choice: Choice) -> Lacking | None:
+        if choice not in self._searches:
+            versions = {pin.name: pin.version for pin in choice.pins}
+            free = [pin.name for pin in choice.pins if pin.variant_free]
+            interpreter = Interpreter(choice.build.platform, choice.python)
+            search = find_build(self._router, choice.build, versions, free, interpreter, self._context.progress)
+            self._searches[choice] = search
+            for note in search.notes if search.files else ():
+                self._context.progress.step("Source", note)
+        search = self._searches[choice]
+        return None if search.files else Lacking(tuple(search.notes), search.cpu_only)
+
+    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
+        if not plan.wanted.has_others:
+            return plan
+        return steer(plan, self._request.other_lines(), _preferred(earlier), self._solver)
+
+    def lock(
+        self,
+        choice: Choice,
+        hosts: Sequence[Host],
+        earlier: Sequence[BuildFolder],
+        provided: Mapping[str, str] | None = None,
+    ) -> Locked:
+        """`provided` are packages that the environment already has: they are solved with, and left out."""
+        provided = provided or {}
+        solver, search = self._solver, self._searches[choice]
+        interpreter = interpreter_for(choice.build, choice.python, hosts)
+        fixed = {name: [file] for name, file in search.files.items()}
+        fixed.update({name: [solver.stub(name, version)] for name, version in provided.items()})
+        runtime = self._runtime_files(choice, search, interpreter)
+        fixed.update({name: [*solver.files(name, interpreter), *files] for name, files in runtime.items()})
+        lines = self._request.lines(choice, None)
+        # Without a pip of its own, `pip install` in the activated environment would be another one's.
+        if "pip" not in provided and solver.files("pip", interpreter):
+            lines.append("pip")
+        caps = [cap.package + cap.limit for cap in choice.caps]
+        preferred = _preferred(earlier)
+        entries = [e for e in solver.solve(lines, interpreter, fixed, caps, preferred) if e.name not in provided]
+        _assert_planned(entries, choice, self._request.companion_names)
+
+        def usable(entry: Entry) -> list[File]:
+            listed = fixed.get(entry.name) or solver.files(entry.name, interpreter)
+            return self._usable(entry, listed, interpreter)
+
+        files = {entry.name: usable(entry) for entry in entries if entry.version}
+        on_index = self._request.on_pytorch_index(choice)
+        on_index += [name for name, own in runtime.items() if _filenames(files.get(name, ())) & _filenames(own)]
+        warnings = [*self._held_back(entries, lines, interpreter, fixed, caps, preferred)]
+        warnings += [
+            f"{name} has no wheel for this platform, so it is built from source when installed."
+            for name, found in files.items()
+            if not found[0].tags
+        ]
+        return self._written(choice, entries, files, on_index, interpreter, warnings)
+
+    def _runtime_files(self, choice: Choice, search: Search, interpreter: Interpreter) -> dict[str, list[File]]:
+        """Versions of Triton that only PyTorch publishes. Its other runtime packages all come from PyPI."""
+        place = search.place
+        if choice.build.source != PYTORCH_INDEX or choice.build.os != "linux" or choice.build.variant == "cpu":
+            return {}
+        assert place
+        found = {}
+        for name in _TRITONS[:1] if choice.build.cuda else _TRITONS:
+            public = {file.version for file in self._solver.files(name, interpreter) if interpreter.takes(file)}
+            listed = self._router.listed_at(place, choice.build.variant, name)
+            found[name] = [file for file in listed if file.version not in public]
+        return found
+
+    def _usable(self, entry: Entry, listed: Sequence[File], interpreter: Interpreter) -> list[File]:
+        """The files to lock, the one that will be installed first: all wheels for the platform, or the source."""
+        released = [file for file in listed if file.version == Version(entry.version or "0")]
+        wheels = [file for file in released if interpreter.system_needed(file)]
+        wheels.sort(
+            key=lambda file: (interpreter.takes(file), dotted(interpreter.system_needed(file) or "0"), file.filename)
+        )
+        chosen = wheels[::-1] if wheels and interpreter.takes(wheels[-1]) else [f for f in released if not f.tags]
+        if not chosen:
+            raise LockFailed(f"{entry.name} {entry.version} has no file for {interpreter.platform}.", "Pin another.")
+        return [hashed(file, self._router.pages.client, self._context.progress) for file in chosen]
+
+    def _held_back(
+        self,
+        entries: Sequence[Entry],
+        lines: Sequence[str],
+        interpreter: Interpreter,
+        fixed: Mapping[str, Sequence[File]],
+        caps: Sequence[str],
+        preferred: Mapping[str, str],
+    ) -> Iterator[str]:
+        """Each package that the user asked for and does not get the newest of, with uv's reason."""
+        solved = {entry.name: entry.version for entry in entries}
+        for package in self._request.others:
+            name = package.name or ""
+            version = solved.get(name)
+            if not version or package.text in STARTER_PACKAGES or preferred.get(name) == version:
+                continue
+            newest = newest_allowed(package, self._solver.files(name, interpreter))
+            if newest and newest > Version(version):
+                try:
+                    self._solver.solve([f"{name}=={newest}", *lines], interpreter, fixed, caps, {})
+                    why = "another package's newest version needs that"
+                except NoSolution as error:
+                    why = " ".join(error.message.splitlines()[2:]).partition(", we can conclude")[0][:300]
+                except LockFailed:
+                    why = "that one does not build"
+                yield f"{name} is locked at {version}, not the newest ({newest}): {why[:1].lower()}{why[1:]}."
+
+    def _written(
+        self,
+        choice: Choice,
+        entries: Sequence[Entry],
+        files: Mapping[str, list[File]],
+        on_index: Sequence[str],
+        interpreter: Interpreter,
+        warnings: list[str],
+    ) -> Locked:
+        folder = self._context.project.folder / choice.folder
+        by_url = self._request.by_url(choice, on_index)
+        final = []
+        for entry in entries:
+            if entry.name not in files:
+                final.append(self._direct(entry, folder))
+                continue
+            entry = replace(entry, hashes=tuple(sorted({file.sha256 or "" for file in files[entry.name]})))
+            if entry.name in by_url:
+                url = f"{config.PYTORCH_INDEX}/{choice.build.variant}/{quote(files[entry.name][0].filename)}"
+                entry = replace(entry, url=url)
+            final.append(entry)
+        final.sort(key=lambda entry: (entry.name, entry.url or ""))
+        loose = [entry for entry in final if not entry.hashes]
+        for entry in loose:
+            how = "is a folder, installed in place" if entry.editable else "is pinned by its commit"
+            warnings.append(f"{entry.name or unquote(entry.url or '')} has no hash: it {how} ({UNHASHED_FILE}).")
+        values = self._request.template_values(choice, [name for name in on_index if name not in by_url])
+        texts = {LOCK_FILE: fill("requirements.txt.j2", **values, entries=[e for e in final if e.hashes], loose=loose)}
+        if loose:
+            texts[UNHASHED_FILE] = fill("requirements-unhashed.txt.j2", entries=loose)
+        with ThreadPoolExecutor(8) as pool:
+            size = sum(pool.map(lambda found: size_of(found[0], self._router.pages.client), files.values()))
+        needs = [min((interpreter.system_needed(f) or "0" for f in found), key=dotted) for found in files.values()]
+        system = max(needs, key=dotted)
+        return Locked(texts, None if system == "0" else system, len(final), size, tuple(warnings))
+
+    def _direct(self, entry: Entry, folder: Path) -> Entry:
+        """A git, URL or path requirement, pinned as tightly as its kind allows."""
+        url, fragment = urldefrag(entry.url or "")
+        if has_credentials(url):
+            raise LockFailed(f"A package depends on {url}, which holds credentials.", "Move them to ~/.netrc.")
+        if url.startswith("git+"):
+            return entry
+        if path := local_path(url):
+            hashes = () if path.is_dir() else (sha256_of(path),)
+            return replace(entry, url=relative_url(path, folder), editable=path.is_dir(), hashes=hashes)
+        digest = fragment.partition("sha256=")[2][:64]
+        if not digest:
+            _, digest = self._router.pages.client.download(url, Path(unquote(url)).name, self._context.progress)
+        return replace(entry, hashes=(digest,))
+
+
+def _preferred(earlier: Sequence[BuildFolder]) -> dict[str, str]:
+    return versions_in(build.files.get(LOCK_FILE, "") for build in earlier)
+
+
+def _filenames(files: Sequence[File]) -> set[str]:
+    return {file.filename for file in files}
+
+
+def _assert_planned(entries: Sequence[Entry], choice: Choice, companions: Sequence[str]) -> None:
+    planned = {pin.name: pin.version for pin in choice.pins}
+    solved = {entry.name: entry.url or entry.version for entry in entries if entry.name in ("torch", *companions)}
+    if solved != planned:
+        name = next(name for name in {**planned, **solved} if planned.get(name) != solved.get(name))
+        raise LockFailed(
+            f"The solver chose {name} {solved.get(name)}, which is not the planned build's ({planned.get(name)}).",
+            f"Add {name} to the request's packages, and remove any package that names it by URL.",
+        )

@@ -1,0 +1,65 @@
+"""A request as requirement lines, for the solver and for requirements.in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from envgen.backends.protocol import Context
+from envgen.backends.requirements import REQUEST_FILE, request_line
+from envgen.errors import BadInput
+from envgen.matrix.builds import PYTORCH_INDEX
+from envgen.matrix.tables import load_matrix
+from envgen.resolve.packages import parse_package
+from envgen.resolve.ranking import Choice
+from envgen.sources import config
+from envgen.templating import fill
+
+
+class WheelRequest:
+    def __init__(self, context: Context) -> None:
+        self._project = context.project
+        self.companion_names = load_matrix().companion_names
+        packages = [parse_package(text) for text in context.request.packages]
+        family = ("torch", *self.companion_names)
+        #: The packages other than torch and its companions, whose pins come from the plan.
+        self.others = [package for package in packages if package.name not in family]
+        self._extras = {p.name: sorted(p.requirement.extras) for p in packages if p.requirement}
+
+    def other_lines(self, folder: Path | None = None) -> list[str]:
+        root = self._project.root
+        for package in self.others:
+            if package.path and not (root / package.path).exists():
+                raise BadInput(f"The package {package.path} is not in {root}.", "Correct the path in the request.")
+        return [request_line(package, root, folder) for package in self.others]
+
+    def lines(self, choice: Choice, folder: Path | None) -> list[str]:
+        """With paths relative to `folder`, or absolute without one."""
+        pins = [
+            f"{pin.name}[{','.join(extras)}]=={pin.version}" if (extras := self._extras.get(pin.name)) else str(pin)
+            for pin in choice.pins
+        ]
+        return [*pins, *(cap.package + cap.limit for cap in choice.required_caps), *self.other_lines(folder)]
+
+    def on_pytorch_index(self, choice: Choice) -> list[str]:
+        return [pin.name for pin in choice.pins] if choice.build.source == PYTORCH_INDEX else []
+
+    def by_url(self, choice: Choice, on_index: Sequence[str]) -> list[str]:
+        """Those whose name and version also name another build, so that only their address tells them apart."""
+        untagged = [pin.name for pin in choice.pins if "+" not in pin.version and not pin.variant_free]
+        return [name for name in untagged if name in on_index and choice.build.os != "macos"]
+
+    def template_values(self, choice: Choice, linked: Sequence[str]) -> dict[str, object]:
+        # One page for each package, never the whole index, whose copies of other packages are stale.
+        pages = [f"{config.PYTORCH_INDEX}/{choice.build.variant}/{name}/" for name in linked]
+        return {"build": choice.build, "python": choice.python, "find_links": pages}
+
+    def render(self, choice: Choice) -> dict[str, str]:
+        on_index = self.on_pytorch_index(choice)
+        text = fill(
+            "requirements.in.j2",
+            **self.template_values(choice, on_index),
+            lines=self.lines(choice, self._project.folder / choice.folder),
+            ambiguous=bool(self.by_url(choice, on_index)),
+        )
+        return {REQUEST_FILE: text}

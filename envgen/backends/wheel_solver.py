@@ -1,0 +1,123 @@
+"""Having uv solve requirements for any platform, from what the gate lists."""
+
+from __future__ import annotations
+
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.version import Version
+
+from envgen.backends.gate import Gate
+from envgen.backends.requirements import Entry, parse_entries
+from envgen.backends.uv_process import failure, run_uv
+from envgen.errors import LockFailed
+from envgen.host.model import Host
+from envgen.matrix.builds import Build
+from envgen.sources.pages import File, file_named
+from envgen.sources.routing import Router
+from envgen.sources.wheels import Interpreter
+from envgen.versions import dotted, reaches, series
+
+# uv solves only for these levels of glibc 2, and by default for this macOS.
+_UV_GLIBCS = [f"2.{minor}" for minor in (17, 28, *range(31, 41))]
+_UV_MACOS = "13.0"
+
+
+class NoSolution(LockFailed):
+    """The requirements conflict, as opposed to a source or a build failing."""
+
+
+def interpreter_for(build: Build, python: str, hosts: Sequence[Host]) -> Interpreter:
+    """The oldest system among the hosts; for one that is unknown, the oldest that the build allows."""
+    if build.os == "linux":
+        oldest = min((host.glibc or build.glibc or _UV_GLIBCS[0] for host in hosts), key=dotted)
+        level = next((each for each in reversed(_UV_GLIBCS) if reaches(oldest, each)), _UV_GLIBCS[0])
+        return Interpreter(build.platform, python, level)
+    usual = max(build.macos or "0", _UV_MACOS, key=dotted)
+    macos = min((host.macos or usual for host in hosts), key=dotted)
+    return Interpreter(build.platform, python, series(f"{macos}.0") if build.os == "macos" else None)
+
+
+def _target(interpreter: Interpreter) -> tuple[list[str], dict[str, str]]:
+    system, _, arch = interpreter.platform.replace("arm64", "aarch64").partition("-")
+    level = interpreter.system or ""
+    names = {"linux": f"manylinux_{level.replace('.', '_')}", "windows": "pc-windows-msvc", "macos": "apple-darwin"}
+    # To uv, 3.6 means 3.6.0, which shuts out packages that need a later patch release.
+    python = interpreter.python if interpreter.python.count(".") == 2 else f"{interpreter.python}.99"
+    options = ["--python-platform", f"{arch}-{names[system]}", "--python-version", python]
+    return options, {"MACOSX_DEPLOYMENT_TARGET": level} if system == "macos" else {}
+
+
+class Solver:
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self._gate = Gate()
+        self._scratch = TemporaryDirectory(prefix="envgen-", ignore_cleanup_errors=True)
+        self._folder = Path(self._scratch.name)
+        self.files = cache(self._files)
+
+    def close(self) -> None:
+        self._gate.close()
+        self._scratch.cleanup()
+
+    def _files(self, project: str, interpreter: Interpreter) -> list[File]:
+        """The project's files, less the sources of compiled releases where another release has a wheel.
+
+        Otherwise an old glibc or Python would get the newest NumPy, and a compiler error.
+        """
+        files = self.router.files(project)
+        if not any(interpreter.takes(file) and not file.yanked for file in files):
+            return files
+        compiled = {file.version for file in files if any(tag.platform != "any" for tag in file.tags)}
+        return [file for file in files if file.tags or file.version not in compiled]
+
+    def stub(self, name: str, version: str, requires: Iterable[str] = ()) -> File:
+        """A wheel of metadata alone, which stands for a package that is chosen or installed otherwise."""
+        stem = f"{name.replace('-', '_')}-{Version(version)}"
+        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        lines += [f"Requires-Dist: {each}" for each in requires]
+        path = self._folder / f"stubs{abs(hash(tuple(lines)))}" / f"{stem}-py3-none-any.whl"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            with zipfile.ZipFile(path, "w") as wheel:
+                wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
+        file = file_named(path.name, path.as_uri())
+        assert file
+        return file
+
+    def solve(
+        self,
+        lines: Sequence[str],
+        interpreter: Interpreter,
+        fixed: Mapping[str, Sequence[File]],
+        constraints: Sequence[str],
+        preferred: Mapping[str, str],
+    ) -> list[Entry]:
+        """`fixed` holds all that may be used for some projects. Earlier `lines` get their way first."""
+        output, limits = self._folder / "solved.txt", self._folder / "constraints.txt"
+        output.write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()), encoding="utf-8")
+        limits.write_text("".join(f"{line}\n" for line in constraints), encoding="utf-8")
+        options, variables = _target(interpreter)
+        options += ["--python", sys.executable, "--cache-dir", "cache", "--no-sources", "--no-header"]
+        options += ["--annotation-style", "line", "-c", limits.name, "-o", output.name]
+        with self._gate.serving(lambda name: fixed[name] if name in fixed else self.files(name, interpreter)) as gate:
+            outcome = run_uv(
+                ["pip", "compile", "-", *options],
+                self.router.sources.network,
+                {**variables, **gate},
+                "\n".join(lines) + "\n",
+                cwd=self._scratch.name,
+            )
+        if outcome.status:
+            conflict = "No solution found" in outcome.messages
+            raise failure(
+                outcome,
+                NoSolution if conflict else LockFailed,
+                f"The packages cannot be solved for {interpreter.platform} and Python {interpreter.python}",
+                "Check the names and versions in the request, loosen a pin, or try another --python or --torch.",
+            )
+        return parse_entries(outcome.output)

@@ -1,0 +1,49 @@
+"""The command line: parsing and printing, and no decisions."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from envgen.cli.commands import command_line
+from envgen.cli.console import Console
+from envgen.errors import BadInput, EnvgenError, Interrupted, disk_errors_as
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    console = Console()
+    try:
+        with disk_errors_as(BadInput):
+            try:
+                return command_line.main(arguments, "envgen", standalone_mode=False, obj=console) or 0
+            except click.exceptions.NoArgsIsHelpError as error:
+                click.echo(error.format_message())
+                return 0
+            except click.UsageError as error:
+                console.as_json = "--json" in arguments
+                path = error.ctx.command_path if error.ctx else "envgen"
+                raise BadInput(error.format_message(), f"See `{path} --help`.") from error
+            except (click.Abort, KeyboardInterrupt):
+                raise Interrupted("Stopped. What was under way is undone.", "Run the command again.") from None
+    except EnvgenError as error:
+        console.error(error)
+        return error.exit_status
+    finally:
+        console.rest()
+
+
+def main() -> NoReturn:
+    # A scheduler's SIGTERM, or a closed terminal, unwinds as Ctrl-C does.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(invoke(sys.argv[1:]))

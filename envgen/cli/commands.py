@@ -1,0 +1,157 @@
+"""The commands. Each imports its workflow only when it runs, to keep start-up short."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from envgen.cli import views
+from envgen.cli.console import Console
+from envgen.cli.flags import LOCKED, MACHINE, NAME, PREFIX, REQUEST, REQUIRE_GPU, takes
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group("envgen", cls=_InOrder, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="torch-envgen", message="envgen %(version)s")
+def command_line() -> None:
+    """Pick the PyTorch build that runs on your GPU, lock it, install it and prove it.
+
+    Start with: envgen create --name pytorch_gpu
+    """
+
+
+@command_line.command()
+@takes(
+    *REQUEST,
+    PREFIX,
+    LOCKED,
+    click.option("--build", metavar="FOLDER", help="Install this committed build folder."),
+    click.option("--replace", is_flag=True, help="Replace another project's environment of the same name."),
+    click.option("--keep", is_flag=True, help="Keep an environment that fails verification."),
+    REQUIRE_GPU,
+)
+@click.pass_obj
+def create(console: Console, /, **options: Any) -> None:
+    """Detect, plan, lock, install and verify.
+
+    PACKAGES are added to the request. A failure leaves the old environment and locks as they were.
+    """
+    from envgen.workflows.create import create
+
+    with views.showing_failed_checks(console):
+        views.show_created(console, create(progress=console, **options))
+
+
+@command_line.command()
+@takes(*MACHINE)
+@click.pass_obj
+def detect(console: Console, /, **options: Any) -> None:
+    """Show this machine's system, driver and GPUs."""
+    from envgen.workflows.detect import detect
+
+    views.show_reading(console, detect(progress=console, **options))
+
+
+@command_line.command()
+@takes(*REQUEST, click.option("--all", "everything", is_flag=True, help="Show every release against every variant."))
+@click.pass_obj
+def plan(console: Console, /, everything: bool, **options: Any) -> None:
+    """Say which build runs, and why. Offline; writes nothing."""
+    from envgen.workflows.plan import plan, plan_all
+
+    if everything:
+        views.show_overview(console, plan_all(progress=console, **options))
+    else:
+        views.show_planned(console, plan(progress=console, **options))
+
+
+@command_line.command()
+@takes(*REQUEST)
+@click.pass_obj
+def render(console: Console, /, **options: Any) -> None:
+    """Write the request and the build's files, unlocked. Offline."""
+    from envgen.workflows.render import render
+
+    written = render(progress=console, **options)
+    views.show_planned(console, written)
+    views.show_folders(console, "Rendered", written)
+
+
+@command_line.command()
+@takes(
+    *REQUEST,
+    LOCKED,
+    click.option("--upgrade", is_flag=True, help="Take the best build and newest packages, even if a lock fits."),
+)
+@click.pass_obj
+def lock(console: Console, /, **options: Any) -> None:
+    """Lock every package by hash, for this machine or another."""
+    from envgen.workflows.lock import lock
+
+    written = lock(progress=console, **options)
+    views.show_folders(console, "Folder", written)
+    console.result(written)
+
+
+@command_line.command()
+@takes(*NAME, PREFIX, REQUIRE_GPU)
+@click.pass_obj
+def verify(console: Console, /, **options: Any) -> None:
+    """Run real kernels in an environment, on every GPU."""
+    from envgen.workflows.verify import verify
+
+    with views.showing_failed_checks(console):
+        verified = verify(progress=console, **options)
+    views.show_checks(console, verified.verification)
+    views.show_verdict(console, verified.verification)
+    console.result(verified)
+
+
+@command_line.command(context_settings={"allow_interspersed_args": False})
+@takes(*NAME, PREFIX, click.argument("command", nargs=-1))
+@click.pass_obj
+def run(console: Console, /, command: tuple[str, ...], **options: Any) -> int:
+    """Run a command in an environment, without activating it.
+
+    It exits as the command does. With --json, the command's output goes to standard error.
+    """
+    import subprocess
+
+    from envgen.workflows.environments import prepare_command
+
+    ready = prepare_command(command, progress=console, **options)
+    if not console.as_json and sys.platform != "win32":
+        sys.stdout.flush()
+        os.execve(ready.arguments[0], ready.arguments, ready.variables)
+    status = subprocess.call(ready.arguments, env=ready.variables, stdout=2 if console.as_json else None)
+    console.result({"prefix": ready.prefix, "exit_status": status})
+    return status
+
+
+@command_line.command("list")
+@takes()
+@click.pass_obj
+def list_(console: Console, /) -> None:
+    """List the environments that envgen has made."""
+    from envgen.workflows.environments import list_environments
+
+    views.show_listed(console, list_environments(progress=console))
+
+
+@command_line.command()
+@takes(*NAME, PREFIX)
+@click.pass_obj
+def remove(console: Console, /, **options: Any) -> None:
+    """Delete an environment. Its request and locks stay."""
+    from envgen.workflows.environments import remove
+
+    removed = remove(progress=console, **options)
+    console.step("Removed", f"{removed.prefix}; the request and locks in {removed.project} stay")
+    console.result(removed)

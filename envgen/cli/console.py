@@ -1,0 +1,93 @@
+"""Printing: labelled lines for people, or one JSON object for programs."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from envgen.errors import EnvgenError, redact
+from envgen.text import size_text
+
+if TYPE_CHECKING:
+    from rich.status import Status
+
+FORMAT = 1
+_MARGIN = 10
+_COLOURS = {"Warning": "yellow", "Error": "red", "Failed": "red", "Verified": "green"}
+#: How often, in seconds, a download is reported to a log.
+_LOG_INTERVAL = 15
+
+
+class Console:
+    """Implements `Progress`. With `as_json`, all but the result goes to standard error."""
+
+    def __init__(self) -> None:
+        self.as_json = False
+        self._status: Status | None = None
+        self._logged = time.monotonic()
+
+    def step(self, label: str, text: str) -> None:
+        self._labelled(label, text, to_stderr=self.as_json)
+
+    def warn(self, text: str) -> None:
+        self._labelled("Warning", text, to_stderr=True)
+
+    def working(self, text: str, done: int = 0, total: int = 0) -> None:
+        text = redact(f"{text}: {size_text(done) if done else 0} of {size_text(total)}" if total else text)
+        if sys.stderr.isatty():
+            self._spin(text)
+        elif total and time.monotonic() - self._logged > _LOG_INTERVAL:
+            self._logged = time.monotonic()
+            self._labelled("", text, to_stderr=True)
+
+    def _spin(self, text: str) -> None:
+        from rich.console import Console as RichConsole
+        from rich.text import Text
+
+        if self._status is None:
+            self._status = RichConsole(stderr=True).status(Text(text), spinner="line")
+            self._status.start()
+        self._status.update(Text(text))
+
+    def rest(self) -> None:
+        """Clear the line of work under way."""
+        if self._status:
+            self._status.stop()
+            self._status = None
+
+    def line(self, text: str = "") -> None:
+        self.rest()
+        click.echo(text, err=self.as_json)
+
+    def result(self, fields: Any) -> None:
+        import msgspec
+
+        if self.as_json:
+            self.rest()
+            click.echo(json.dumps({"format": FORMAT, **msgspec.to_builtins(fields, enc_hook=os.fspath)}, indent=2))
+
+    def error(self, error: EnvgenError) -> None:
+        self._labelled("Error", error.message, to_stderr=True)
+        self._labelled("Remedy", error.remedy, to_stderr=True)
+        fields = {"code": error.code, "causes": error.causes, "message": error.message, "remedy": error.remedy}
+        self.result({"error": fields, **error.details})
+
+    def _labelled(self, label: str, text: str, to_stderr: bool) -> None:
+        self.rest()
+        # Text from files and servers must not steer the terminal.
+        lines = ["".join(c if c.isprintable() else " " for c in line) for line in redact(text).splitlines()]
+        if (sys.stderr if to_stderr else sys.stdout).isatty() and label not in ("Use it", "or"):
+            width = max(min(shutil.get_terminal_size().columns, 120) - _MARGIN - 1, 30)
+            wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+            lines = [part for line in lines for part in wrapper.wrap(line)]
+        head = label.ljust(_MARGIN)
+        if not os.environ.get("NO_COLOR"):
+            head = click.style(head, fg=_COLOURS.get(label), bold=True)
+        click.echo(head + ("\n" + " " * _MARGIN).join(lines), err=to_stderr)

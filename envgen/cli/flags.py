@@ -1,0 +1,110 @@
+"""Each flag, declared once so that it means the same in every command."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import click
+
+from envgen.cli.console import Console
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Flag = Callable[[Any], Any]
+
+
+def takes(*flags: Flag) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for flag in reversed([*flags, _json]):
+            function = flag(function)
+        return function
+
+    return decorate
+
+
+def _use_json(context: click.Context, _: click.Parameter, value: bool) -> None:
+    if console := context.find_object(Console):
+        console.as_json = value
+
+
+def _completing(values: Callable[[click.Context], Iterable[str]]) -> Callable[..., list[str]]:
+    return lambda context, _, start: [value for value in values(context) if value.startswith(start)]
+
+
+def _from_matrix(attribute: str) -> Callable[..., list[str]]:
+    def values(_: click.Context) -> Iterable[str]:
+        from envgen.matrix.tables import load_matrix
+
+        found: list[str] = getattr(load_matrix(), attribute)
+        return found
+
+    return _completing(values)
+
+
+def _names(context: click.Context) -> Iterable[str]:
+    from envgen.installed.registry import known_environments
+    from envgen.project.layout import project_names
+
+    return sorted({*project_names(context.params.get("dir")), *(each.marker.name for each in known_environments())})
+
+
+_json = click.option(
+    "--json", is_flag=True, is_eager=True, expose_value=False, callback=_use_json, help="Print one JSON object."
+)
+NAME = (
+    click.option(
+        "--name",
+        "-n",
+        metavar="NAME",
+        shell_complete=_completing(_names),
+        help="The environment; optional if there is only one.",
+    ),
+    click.option(
+        "--dir", type=click.Path(), metavar="FOLDER", help="Where requests and locks are kept [environments]."
+    ),
+)
+MACHINE = (
+    click.option(
+        "--host",
+        "hosts",
+        multiple=True,
+        type=click.Path(allow_dash=True),
+        metavar="FILE",
+        help="Another machine: host JSON, or nvidia-smi or collect_env output. - is standard input.",
+    ),
+    click.option(
+        "--gpu", "gpus", multiple=True, metavar="NAME", help='A GPU by name ("RTX 4090") or capability (8.9).'
+    ),
+    click.option("--driver", metavar="VERSION", help="The NVIDIA driver, such as 580.65."),
+    click.option(
+        "--platform",
+        metavar="OS-ARCH",
+        shell_complete=_from_matrix("platforms"),
+        help="Another machine's system, such as windows-x86_64.",
+    ),
+)
+REQUEST = (
+    click.argument("packages", nargs=-1),
+    *NAME,
+    click.option(
+        "--torch",
+        metavar="VERSION",
+        shell_complete=_from_matrix("releases"),
+        help="2.5, 2.5.1, '>=2.4' or 1.7.0+cu110. Saved.",
+    ),
+    click.option("--python", metavar="VERSION", shell_complete=_from_matrix("pythons"), help="Such as 3.12. Saved."),
+    click.option("--backend", metavar="KIND", help="The kind of environment: pip. Saved."),
+    click.option(
+        "--accelerator",
+        metavar="VARIANT",
+        shell_complete=_from_matrix("variants"),
+        help="auto, cpu, or a variant such as cu126.",
+    ),
+    click.option("--bare", is_flag=True, help="Start a new request without torchvision and numpy."),
+    *MACHINE,
+    click.option("--mirror", "mirrors", multiple=True, metavar="URL|FOLDER", help="A source to try first."),
+    click.option("--no-pytorch-index", is_flag=True, help="Contact only mirrors and what pip would use anyway."),
+)
+PREFIX = click.option("--prefix", type=click.Path(), metavar="FOLDER", help="The environment's own folder.")
+LOCKED = click.option("--locked", is_flag=True, help="Use a committed lock or fail; write nothing in the project.")
+REQUIRE_GPU = click.option("--require-gpu", is_flag=True, help="Fail unless the checks ran on a GPU.")

@@ -1,0 +1,156 @@
+"""How each result looks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envgen.cli.console import Console
+from envgen.errors import VerificationFailed
+from envgen.text import listing
+from envgen.versions import dotted
+
+if TYPE_CHECKING:
+    from envgen.host.model import Reading
+    from envgen.resolve.overview import Cell
+    from envgen.verification.report import Verification
+    from envgen.workflows.create import Created
+    from envgen.workflows.environments import Listed
+    from envgen.workflows.plan import Overview, Planned
+    from envgen.workflows.render import Written
+
+_MARKS = {
+    "gpu-too-old": ("old", "the GPU is too old for it"),
+    "gpu-too-new": ("new", "the GPU is too new for it"),
+    "driver-too-old": ("drv", "the driver is too old"),
+    "glibc-too-old": ("libc", "glibc is too old"),
+    "macos-too-old": ("os", "macOS is too old"),
+    "python-unsupported": ("py", "not for that Python"),
+    "companion-missing": ("pkg", "a companion is missing or pinned otherwise"),
+    "known-bad": ("ok!", "passes the rules, but is known to break here"),
+    "predates-gpu": ("ok?", "runs, but its CUDA is older than the GPU"),
+    "minor-version": ("ok~", "runs by minor-version compatibility"),
+    "": ("ok", "runs"),
+}
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _table(console: Console, rows: Sequence[Sequence[str]], gap: str = "  ") -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        console.line(gap.join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def show_reading(console: Console, reading: Reading) -> None:
+    console.step("Machine", str(reading.host))
+    for index, gpu in enumerate(reading.host.gpus or ()):
+        memory = f", {gpu.memory_mib} MiB" if gpu.memory_mib else ""
+        console.step(f"GPU {index}", f"{gpu}{memory}{', partitioned (MIG)' if gpu.mig else ''}")
+    for warning in reading.warnings:
+        console.warn(warning)
+    console.result(reading.to_json())
+
+
+def show_planned(console: Console, planned: Planned) -> None:
+    from envgen.workflows.summary import announce_target
+
+    for target in planned.targets:
+        announce_target(target, console)
+    console.result(planned)
+
+
+def show_folders(console: Console, label: str, written: Written) -> None:
+    for folder in written.folders:
+        console.step(label, _short(folder))
+
+
+def show_overview(console: Console, overview: Overview) -> None:
+    """One table for each major release of torch, since they share few variants."""
+    chosen = {(target.torch, target.accelerator) for target in overview.targets}
+    used: set[str] = set()
+
+    def mark(cell: Cell | None) -> str:
+        if cell is None:
+            return "."
+        used.add(kind := (*cell.causes, *cell.caveats, "")[0])
+        return f"[{_MARKS[kind][0]}]" if (cell.torch, cell.accelerator) in chosen else _MARKS[kind][0]
+
+    cells = {(cell.torch, cell.accelerator): cell for cell in overview.builds}
+    for major in sorted({dotted(release)[0] for release, _ in cells}):
+        keys = [key for key in cells if dotted(key[0])[0] == major]
+        variants = sorted({variant for _, variant in keys}, key=lambda variant: (len(variant), variant))
+        releases = sorted({release for release, _ in keys}, key=dotted)
+        rows = [[release, *(mark(cells.get((release, variant))) for variant in variants)] for release in releases]
+        console.line()
+        _table(console, [["torch", *variants], *rows], gap=" ")
+    console.line()
+    legend = [pair for kind, pair in _MARKS.items() if kind in used]
+    _table(console, [*reversed(legend), (".", "no such build"), ("[ ]", "envgen's choice")])
+    show_planned(console, overview)
+
+
+def show_checks(console: Console, verification: Verification) -> None:
+    _table(console, [(c.status, c.device or "", c.name, c.detail) for c in verification.checks])
+
+
+@contextmanager
+def showing_failed_checks(console: Console) -> Iterator[None]:
+    try:
+        yield
+    except VerificationFailed as error:
+        show_checks(console, error.details["verification"])
+        raise
+
+
+def show_verdict(console: Console, verification: Verification, label: str = "Verified") -> None:
+    for device in dict.fromkeys(check.device for check in verification.checks if check.device):
+        own = {check.name: check for check in verification.checks if check.device == device}
+        passed = [name for name, check in own.items() if check.status == "passed"]
+        card = own["properties"].detail.partition(",")[0] if "properties" in passed else device
+        speed = f"; {own['bandwidth'].detail.partition(',')[0]}" if "bandwidth" in passed else ""
+        shown = [name for name in passed if name not in ("properties", "bandwidth")]
+        console.step(label, f"{card}: {listing(shown) or 'no check'} passed{speed}")
+    for check in verification.checks:
+        if check.status == "warning" or "busy or full:" in check.detail:
+            console.warn(f"{check}: {check.detail}")
+    why = next((check.detail for check in verification.checks if check.name == "gpu"), "")
+    if verification.status == "gpu-not-checked":
+        console.step("Result", f"gpu-not-checked: {why}")
+        console.warn("NOT VERIFIED ON A GPU. Run `envgen verify` on the machine that has it.")
+    else:
+        console.step("Result", verification.status + ("" if verification.gpu_checked else ", on the CPU alone"))
+
+
+def show_created(console: Console, created: Created) -> None:
+    if not created.changed:
+        console.step("Installed", f"already, and up to date: {created.prefix}")
+    show_verdict(console, created.verification, "Verified" if created.changed else "Last run")
+    console.line()
+    console.step("Use it", created.activate)
+    console.step("or", f"envgen run --name {created.name} python")
+    if created.commit:
+        console.step("Commit", _short(created.commit))
+    console.result(created)
+
+
+def show_listed(console: Console, environments: Sequence[Listed]) -> None:
+    rows = [
+        (
+            each.name,
+            f"{each.target.torch}+{each.target.accelerator}",
+            each.target.python,
+            each.status or "unverified",
+            str(each.prefix),
+        )
+        for each in environments
+    ]
+    if rows:
+        _table(console, [("name", "torch", "python", "verification", "prefix"), *rows])
+    else:
+        console.line("No environments yet. Make one with: envgen create --name pytorch_gpu")
+    console.result({"environments": environments})

@@ -1,0 +1,1 @@
+"""Environments on this machine: the list of them, and the transaction that changes them."""

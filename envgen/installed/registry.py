@@ -1,0 +1,73 @@
+"""Which folders are envgen's environments, and what each was made from."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from envgen.errors import BadInput
+from envgen.folders import data_dir, key_of, write_atomically
+from envgen.host.model import Host
+from envgen.project.builds import Record
+from envgen.project.requestfile import check_format
+from envgen.verification.report import Verification
+
+FORMAT = 1
+MARKER_FILE = "envgen.json"
+
+
+class Marker(Struct, frozen=True, kw_only=True):
+    """The content of an environment's envgen.json."""
+
+    format: int = FORMAT
+    name: str
+    #: The `environments/<name>` folder that it belongs to, and the build folder in it.
+    project: str
+    build: str
+    record: Record
+    #: The last verification, and the machine as it was then.
+    verification: Verification | None = None
+    verified_on: Host | None = None
+
+
+class Environment(Struct, frozen=True):
+    prefix: Path
+    marker: Marker
+
+    def save(self) -> None:
+        write_atomically(self.prefix / MARKER_FILE, msgspec.json.format(msgspec.json.encode(self.marker)))
+
+
+def environment_at(prefix: Path) -> Environment | None:
+    path = prefix / MARKER_FILE
+    if not path.is_file():
+        return None
+    try:
+        data = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+        check_format(data.get("format"), FORMAT, path)
+        return Environment(prefix, msgspec.convert(data, Marker))
+    except (OSError, msgspec.DecodeError) as error:
+        raise BadInput(f"{path} cannot be read: {error}.", f"Delete {prefix} and create it again.") from error
+
+
+def work_folder(prefix: Path) -> Path:
+    """Beside the environment, so that moving between them is a rename; two deep, so that conda lists none."""
+    return prefix.parent / ".envgen" / prefix.name
+
+
+def entry_file(prefix: Path) -> Path:
+    """The file that puts an environment on the list. It holds the prefix."""
+    return data_dir() / "known" / key_of(prefix)
+
+
+def known_environments() -> list[Environment]:
+    found = []
+    for entry in (data_dir() / "known").glob("[!.]*"):
+        with suppress(OSError, BadInput):
+            if environment := environment_at(Path(os.fsdecode(entry.read_bytes()))):
+                found.append(environment)
+    return sorted(found, key=lambda environment: (environment.marker.name, environment.prefix))

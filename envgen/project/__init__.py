@@ -1,0 +1,1 @@
+"""`environments/<name>/` on disk: the request and the build folders."""

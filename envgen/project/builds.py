@@ -1,0 +1,119 @@
+"""Build folders: plan.json, the files that it describes, and whether they are still current."""
+
+from __future__ import annotations
+
+import json
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from envgen.errors import BadInput
+from envgen.host.model import Host
+from envgen.matrix.builds import Build
+from envgen.project.layout import Project
+from envgen.project.requestfile import check_format
+from envgen.resolve.explain import Target
+from envgen.resolve.request import Request
+from envgen.text import read_text
+from envgen.versions import dotted, is_dotted
+
+FORMAT = 1
+PLAN_FILE = "plan.json"
+VERIFY_FILE = "verify.py"
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """The content of plan.json."""
+
+    format: int = FORMAT
+    backend: str
+    target: Target
+    #: What it needs of a host: the matrix's row, with the glibc or macOS that all its packages need.
+    needs: Build
+    #: The machines that it was made for.
+    hosts: tuple[Host, ...]
+    #: Whether it was made for use without a GPU, even if it is a CUDA build.
+    for_cpu: bool = False
+    #: The `--accelerator` of the run that made it, which holds when it is locked again.
+    accelerator_flag: str | None = None
+    request_hash: str
+    #: The names of the rendered files.
+    rendered: tuple[str, ...]
+    #: The hash of each locked file; empty where the build is only rendered.
+    locked: dict[str, str] = {}
+    package_count: int = 0
+    download_bytes: int = 0
+
+
+class BuildFolder(Struct, frozen=True):
+    """A build's record and files, whether read from the project or about to be written to it."""
+
+    path: Path
+    record: Record
+    files: dict[str, str]
+
+    @property
+    def edited(self) -> bool:
+        return any(text_hash(self.files.get(name, "")) != digest for name, digest in self.record.locked.items())
+
+    def is_current(self, request: Request) -> bool:
+        return bool(self.record.locked) and not self.edited and self.record.request_hash == request_hash(request)
+
+    @property
+    def plan_text(self) -> str:
+        return json.dumps(msgspec.to_builtins(self.record), indent=2) + "\n"
+
+
+def text_hash(text: str) -> str:
+    """Blind to line ends, blank lines and trailing spaces, which editors and git change unasked."""
+    return sha256("\n".join(line.rstrip() for line in text.splitlines() if line.strip()).encode()).hexdigest()
+
+
+def request_hash(request: Request) -> str:
+    """Of what decides the lock. Settings at their default are left out, so that new ones change no hash."""
+    default = msgspec.to_builtins(Request())
+    settings = {
+        key: sorted(value) if isinstance(value, tuple | list) else value
+        for key, value in msgspec.to_builtins(request).items()
+        if key != "mirrors" and value != default[key]
+    }
+    return text_hash(json.dumps(settings, sort_keys=True))
+
+
+def load_builds(project: Project) -> list[BuildFolder]:
+    folders = []
+    for path in sorted(project.folder.glob(f"[!.]*/{PLAN_FILE}")):
+        record = _load_record(path)
+        present = [name for name in record.locked if (path.parent / name).is_file()]
+        folders.append(BuildFolder(path.parent, record, {name: read_text(path.parent / name) for name in present}))
+    return folders
+
+
+def _load_record(path: Path) -> Record:
+    try:
+        data = json.loads(read_text(path))
+        check_format(data.get("format") if isinstance(data, dict) else None, FORMAT, path)
+        record = msgspec.convert(data, Record)
+        _check_values(record)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise BadInput(
+            f"{path} is damaged: {error}.",
+            "Restore it from version control, or delete its folder and run `envgen lock`.",
+        ) from error
+    return record
+
+
+def _check_values(record: Record) -> None:
+    """These go into paths, commands and comparisons."""
+    needs = record.needs
+    numbers = [record.target.python, needs.torch, *needs.sass, *filter(None, (needs.glibc, needs.macos))]
+    if not all(map(is_dotted, numbers)) or any(len(dotted(each)) != 2 for each in needs.sass):
+        raise ValueError("a version in it is not a dotted number")
+    if needs.cuda and not needs.sass:
+        raise ValueError("it names no GPU")
+    if not record.hosts:
+        raise ValueError("it names no host")
+    if any(Path(name).name != name or name.startswith(".") for name in (*record.rendered, *record.locked)):
+        raise ValueError("it names a file outside its folder")

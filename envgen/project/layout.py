@@ -1,0 +1,75 @@
+"""Finding an environment's folder in a repository."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from envgen.errors import BadInput
+from envgen.folders import absolute
+from envgen.text import listing
+
+DEFAULT_DIR = "environments"
+REQUEST_FILE = "envgen.toml"
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+class Project(Struct, frozen=True):
+    """One environment's folder, which need not exist yet."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def root(self) -> Path:
+        """What the request's paths are relative to."""
+        return self.folder.parent.parent
+
+    @property
+    def request_file(self) -> Path:
+        return self.folder / REQUEST_FILE
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"\w([\w.-]{0,62}\w)?", name) or _WINDOWS_DEVICES.fullmatch(name):
+        raise BadInput(
+            f"{name[:80]!r} cannot be an environment's name, which is also a folder's on every system.",
+            "Use up to 64 letters, digits, underscores, dots and hyphens, as in pytorch_gpu.",
+        )
+    return name
+
+
+def _places(directory: str | os.PathLike[str] | None) -> list[Path]:
+    """The folders of environments to try: from here up to the repository's root, if there is one."""
+    if directory is not None:
+        return [absolute(directory)]
+    upward = [Path.cwd(), *Path.cwd().parents]
+    top = next((index for index, folder in enumerate(upward) if (folder / ".git").exists()), 0)
+    return [folder / DEFAULT_DIR for folder in upward[: top + 1]]
+
+
+def project_names(directory: str | os.PathLike[str] | None) -> dict[str, Project]:
+    """The environments in the nearest folder that has any."""
+    for place in _places(directory):
+        if found := sorted(place.glob(f"*/{REQUEST_FILE}")):
+            return {path.parent.name: Project(path.parent) for path in found}
+    return {}
+
+
+def find_project(name: str | None, directory: str | os.PathLike[str] | None) -> Project | None:
+    """None only where no name is given and no environment exists."""
+    if name is not None:
+        projects = [Project(place / check_name(name)) for place in _places(directory)]
+        existing = next((project for project in projects if project.request_file.is_file()), None)
+        beside = next(iter(project_names(directory).values()), projects[0])
+        return existing or Project(beside.folder.with_name(name))
+    found = project_names(directory)
+    if len(found) > 1:
+        raise BadInput(f"There are several environments here: {listing(found)}.", "Choose one with --name.")
+    return next(iter(found.values()), None)

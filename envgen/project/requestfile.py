@@ -1,0 +1,100 @@
+"""envgen.toml: reading it, and saving changes without losing its comments."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from envgen.errors import BadInput
+from envgen.resolve.packages import has_credentials, parse_package
+from envgen.resolve.request import Request
+from envgen.text import listing, read_text
+
+FORMAT = 1
+_SAVED = ("backend", "python", "torch", "packages")
+
+
+def check_format(found: object, supported: int, path: Path) -> None:
+    if not str(found).isdecimal() or found == 0:
+        raise BadInput(f"{path} has the format {found!r}.", f"It must be {supported}.")
+    if int(str(found)) > supported:
+        raise BadInput(
+            f"{path} has format {found}, and this envgen reads up to {supported}.",
+            "Upgrade envgen; the file is left as it is.",
+        )
+
+
+def load_request(path: Path) -> Request:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    try:
+        # Numbers stay text, so that an unquoted 3.10 is not 3.1.
+        data = tomllib.loads(read_text(path), parse_float=str)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(
+            f"{path} is not valid TOML: {error}.", 'Correct it. Text needs quotes: torch = "2.5.1".'
+        ) from error
+    settings = {_key(key): _tidy(value) for key, value in data.items()}
+    if len(settings) < len(data):
+        raise BadInput(f"{path} has one setting twice, in different spellings.", "Remove one of them.")
+    check_format(settings.pop("format", FORMAT), FORMAT, path)
+    for key in ("backend", "accelerator"):
+        if isinstance(settings.get(key), str):
+            settings[key] = settings[key].lower()
+    try:
+        request = msgspec.convert({key: value for key, value in settings.items() if value != ""}, Request)
+        for package in request.packages:
+            parse_package(package)
+    except msgspec.ValidationError as error:
+        keys = listing(Request.__struct_encode_fields__)
+        raise BadInput(f"{path}: {error}.", f"Its settings are {keys}; the last three are lists.") from error
+    except BadInput as error:
+        raise BadInput(f"{path}: {error.message}", error.remedy) from error
+    if any(map(has_credentials, request.mirrors)):
+        raise BadInput(f"{path} holds a mirror's credentials, and is meant to be committed.", "Move them to ~/.netrc.")
+    return request
+
+
+def _key(key: str) -> str:
+    return key.strip().lower().replace("_", "-")
+
+
+def _tidy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_tidy(each) for each in value]
+    return str(value).strip() if type(value) in (int, str) else value
+
+
+def saved_form(path: Path, request: Request) -> bytes | None:
+    """The file's content with `request` saved into it; None if it already says the same."""
+    before = load_request(path) if path.is_file() else None
+    if before == request:
+        return None
+
+    import tomlkit
+
+    from envgen.templating import fill
+
+    document = tomlkit.parse(read_text(path) if before else fill("envgen.toml.j2"))
+    keys = {_key(key): key for key in document}
+    for field in _SAVED:
+        value, key = getattr(request, field), keys.get(field, field)
+        if value is None or (before and getattr(before, field) == value):
+            continue
+        if field == "packages" and isinstance(array := document.get(key), list):
+            # In place, because comments may stand between the entries.
+            for index, entry in enumerate(value):
+                if index >= len(array):
+                    array.append(entry)
+                elif array[index] != entry:
+                    array[index] = entry
+        else:
+            document[key] = list(value) if field == "packages" else value
+    text = tomlkit.dumps(document)
+    return (text.replace("\n", "\r\n") if before and b"\r\n" in path.read_bytes() else text).encode()

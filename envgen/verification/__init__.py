@@ -1,0 +1,1 @@
+"""Running the verification script in an environment, and reading its report."""

@@ -1,0 +1,43 @@
+"""What the verification script found."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from envgen.errors import VerificationFailed
+from envgen.text import listing
+
+
+class Check(Struct, frozen=True):
+    name: str
+    #: `cpu` or `cuda:N`; None for a check of the environment as a whole.
+    device: str | None
+    status: Literal["passed", "failed", "warning", "skipped"]
+    detail: str
+    #: For a failure: its likely cause, and what to try next.
+    hint: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.device}" if self.device else self.name
+
+
+class Verification(Struct, frozen=True):
+    status: Literal["passed", "failed", "gpu-not-checked"]
+    checks: tuple[Check, ...]
+    #: Whether every check ran on at least one GPU.
+    gpu_checked: bool = False
+
+    def failure(self, require_gpu: bool) -> VerificationFailed | None:
+        if failed := [check for check in self.checks if check.status == "failed"]:
+            first, others = failed[0], [str(check) for check in failed[1:]]
+            more = f" Also failed: {listing(others)}." if others else ""
+            return VerificationFailed(f"The check '{first}' failed: {first.detail.rstrip('.')}.{more}", first.hint)
+        if require_gpu and not self.gpu_checked:
+            why = next((check.detail for check in self.checks if check.name == "gpu"), "")
+            return VerificationFailed(
+                f"--require-gpu is set, and no GPU was checked: {why}.",
+                "Run this where `nvidia-smi` shows a free GPU, with a GPU build.",
+            )
+        return None

@@ -1,0 +1,127 @@
+"""`list`, `run` and `remove`."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from envgen.backends import backend_for
+from envgen.backends.protocol import Backend, Context
+from envgen.errors import BadInput, InstallFailed
+from envgen.folders import absolute
+from envgen.installed.registry import Environment, entry_file, environment_at, known_environments, work_folder
+from envgen.installed.transaction import transaction
+from envgen.progress import Progress
+from envgen.project.layout import Project, find_project
+from envgen.resolve.explain import Target
+from envgen.resolve.request import Request
+from envgen.text import listing
+from envgen.workflows.options import CommonOptions, EnvironmentOptions, begin
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Listed(Struct, frozen=True):
+    name: str
+    prefix: Path
+    project: Path
+    backend: str
+    target: Target
+    #: The result of the last verification, if there was one.
+    status: str | None
+
+
+class Command(Struct, frozen=True):
+    """A command line, ready to be started inside an environment."""
+
+    prefix: Path
+    arguments: tuple[str, ...]
+    variables: Mapping[str, str]
+
+
+def list_environments(**options: Unpack[CommonOptions]) -> list[Listed]:
+    """Every environment that envgen has made for this user and that still exists."""
+    begin(options, CommonOptions)
+    return [_listed(environment) for environment in known_environments()]
+
+
+def run(command: Sequence[str], **options: Unpack[EnvironmentOptions]) -> int:
+    """Run a command in the environment, and return its exit status."""
+    ready = prepare_command(command, **options)
+    return subprocess.call(ready.arguments, env=ready.variables)
+
+
+def prepare_command(command: Sequence[str], **options: Unpack[EnvironmentOptions]) -> Command:
+    progress = begin(options, EnvironmentOptions)
+    environment = find_environment(options)
+    backend = backend_of(environment, progress)
+    # Or `python` would quietly be the next one on the path.
+    if not backend.python(environment.prefix).exists():
+        raise BadInput(f"The Python of {environment.prefix} is gone.", "Run `envgen create` again.")
+    variables = backend.variables(environment.prefix)
+    program = shutil.which(command[0], path=variables["PATH"]) if command else None
+    if program is None:
+        what = (
+            f"There is no program {command[0]!r} in the environment or on the path"
+            if command
+            else "No command is given"
+        )
+        raise BadInput(f"{what}.", "Write it like: envgen run python train.py")
+    return Command(environment.prefix, (program, *command[1:]), variables)
+
+
+def remove(**options: Unpack[EnvironmentOptions]) -> Listed:
+    """Delete an environment and its previous one. The project's request and locks stay."""
+    begin(options, EnvironmentOptions)
+    environment = find_environment(options)
+    prefix, work = environment.prefix, work_folder(environment.prefix)
+    with transaction([prefix], InstallFailed) as changes:
+        changes.make_folder(work)
+        changes.tidy(work.parent)
+        changes.tidy(work)
+        for path, into in ((prefix, work), (work / "previous", work), (entry_file(prefix), entry_file(prefix).parent)):
+            changes.set_aside(path, into)
+    return _listed(environment)
+
+
+def find_environment(options: EnvironmentOptions) -> Environment:
+    if prefix := options.get("prefix"):
+        if environment := environment_at(absolute(prefix)):
+            return environment
+        raise BadInput(f"{prefix} is not an environment that envgen made.", "`envgen list` shows those.")
+    project = find_project(options.get("name"), options.get("dir"))
+    if project is None:
+        raise BadInput("There is no environment here.", "Name one with --name or --prefix; `envgen list` shows them.")
+    named = [each for each in known_environments() if each.marker.name == project.name]
+    own = [each for each in named if each.marker.project == str(project.folder)]
+    if named and not own and project.request_file.is_file():
+        raise BadInput(
+            f"The environment {project.name!r} belongs to another project, {named[0].marker.project}.",
+            f"Name it with --prefix {named[0].prefix}, or make this project's with `envgen create`.",
+        )
+    found = own or named
+    if not found:
+        raise BadInput(f"No environment {project.name!r} is installed.", f"Run `envgen create --name {project.name}`.")
+    if len(found) > 1:
+        places = listing(str(each.prefix) for each in found)
+        raise BadInput(f"Several environments are named {project.name!r}: {places}.", "Choose one with --prefix.")
+    return found[0]
+
+
+def backend_of(environment: Environment, progress: Progress) -> Backend:
+    name = environment.marker.record.backend
+    return backend_for(name, Context(Project(Path(environment.marker.project)), Request(name), progress))
+
+
+def _listed(environment: Environment) -> Listed:
+    marker = environment.marker
+    status = marker.verification.status if marker.verification else None
+    return Listed(
+        marker.name, environment.prefix, Path(marker.project), marker.record.backend, marker.record.target, status
+    )

@@ -1,0 +1,89 @@
+"""Putting a build folder together, and publishing folders into the project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from envgen.backends import backend_for
+from envgen.backends.protocol import Backend, Context, Locked
+from envgen.host.model import Host
+from envgen.installed.transaction import Transaction
+from envgen.project.builds import PLAN_FILE, VERIFY_FILE, BuildFolder, Record, request_hash, text_hash
+from envgen.project.requestfile import saved_form
+from envgen.resolve.explain import explain, for_cpu
+from envgen.resolve.plan import Plan
+from envgen.sources.config import named_mirrors, pytorch_index_allowed
+from envgen.verification.script import script_for
+from envgen.versions import dotted
+from envgen.workflows.setting import Setting
+
+
+@contextmanager
+def open_backend(setting: Setting) -> Iterator[Backend]:
+    options, project, request = setting.options, setting.project, setting.request
+    mirrors = named_mirrors(options.get("mirrors", ()), request.mirrors, project.root)
+    allowed = pytorch_index_allowed(options.get("no_pytorch_index", False))
+    backend = backend_for(request.backend, Context(project, request, setting.progress, tuple(mirrors), allowed))
+    try:
+        yield backend
+    finally:
+        backend.close()
+
+
+def rendered_folder(setting: Setting, backend: Backend, plan: Plan, accelerator: str | None) -> BuildFolder:
+    choice = plan.best
+    target = explain(plan, choice)
+    files = {**backend.render(choice), VERIFY_FILE: script_for(target)}
+    record = Record(
+        backend=setting.request.backend,
+        target=target,
+        needs=choice.build,
+        hosts=plan.hosts,
+        for_cpu=for_cpu(plan),
+        accelerator_flag=accelerator,
+        request_hash=request_hash(setting.request),
+        rendered=tuple(files),
+    )
+    return BuildFolder(setting.project.folder / choice.folder, record, files)
+
+
+def with_lock(folder: BuildFolder, locked: Locked, hosts: Sequence[Host], for_cpu_too: bool) -> BuildFolder:
+    record, needs = folder.record, folder.record.needs
+    if locked.system and needs.os == "linux":
+        needs = replace(needs, glibc=max(needs.glibc or "0", locked.system, key=dotted))
+    elif locked.system and needs.os == "macos":
+        needs = replace(needs, macos=max(needs.macos or "0", locked.system, key=dotted))
+    record = replace(
+        record,
+        target=replace(record.target, warnings=(*record.target.warnings, *locked.warnings)),
+        needs=needs,
+        hosts=tuple(hosts),
+        for_cpu=record.for_cpu or for_cpu_too,
+        locked={name: text_hash(text) for name, text in locked.files.items()},
+        package_count=locked.package_count,
+        download_bytes=locked.download_bytes,
+    )
+    return BuildFolder(folder.path, record, {**folder.files, **locked.files})
+
+
+def superseded_drafts(builds: Sequence[BuildFolder], hosts: Sequence[Host]) -> list[BuildFolder]:
+    """Folders that were only rendered, and for none but these hosts."""
+    return [build for build in builds if not build.record.locked and set(build.record.hosts) <= set(hosts)]
+
+
+def publish(changes: Transaction, setting: Setting, new: Sequence[BuildFolder], old: Sequence[BuildFolder]) -> bool:
+    """Save the request, write `new`, and remove envgen's own files from `old`. False if there was nothing to do."""
+    if content := saved_form(setting.project.request_file, setting.request):
+        changes.write(setting.project.request_file, content)
+    files = {each.path / name: text for each in new for name, text in {**each.files, PLAN_FILE: each.plan_text}.items()}
+    for path, text in files.items():
+        changes.write(path, text.encode("ascii"))
+    for each in {each.path: each for each in old}.values():
+        changes.tidy(each.path)
+        for name in (*each.record.rendered, *each.record.locked, PLAN_FILE):
+            if each.path / name not in files:
+                changes.set_aside(each.path / name, each.path)
+    return bool(content or new or old)

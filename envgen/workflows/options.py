@@ -1,0 +1,74 @@
+"""The keyword arguments of the public functions. Each is the command line's flag of the same name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from envgen.host.model import Host
+from envgen.progress import Progress, Silent
+
+StrPath = str | os.PathLike[str]
+
+
+class CommonOptions(TypedDict, total=False):
+    progress: Progress | None
+
+
+class MachineOptions(CommonOptions, total=False):
+    #: Files of host JSON or pasted reports (`-` is standard input), or hosts themselves.
+    hosts: Sequence[StrPath | Host]
+    gpus: Sequence[str]
+    driver: str | None
+    platform: str | None
+
+
+class NameOptions(CommonOptions, total=False):
+    name: str | None
+    dir: StrPath | None
+
+
+class PlanOptions(NameOptions, MachineOptions, total=False):
+    packages: Sequence[str]
+    backend: str | None
+    torch: str | None
+    python: str | None
+    accelerator: str | None
+    bare: bool
+    mirrors: Sequence[str]
+    no_pytorch_index: bool
+
+
+class LockOptions(PlanOptions, total=False):
+    upgrade: bool
+    locked: bool
+
+
+class EnvironmentOptions(NameOptions, total=False):
+    prefix: StrPath | None
+
+
+class VerifyOptions(EnvironmentOptions, total=False):
+    require_gpu: bool
+
+
+class CreateOptions(PlanOptions, VerifyOptions, total=False):
+    locked: bool
+    build: str | None
+    replace: bool
+    keep: bool
+
+
+def begin(options: Mapping[str, object], allowed: type) -> Progress:
+    """Check the keywords as Python would, undo what a killed run left, and return the reporter."""
+    from envgen.installed.transaction import recover
+
+    for key, value in options.items():
+        if key not in allowed.__annotations__:
+            raise TypeError(f"unexpected keyword argument {key!r}")
+        if key in ("hosts", "gpus", "packages", "mirrors") and isinstance(value, str):
+            raise TypeError(f"{key} takes a list, not one string")
+    progress: Progress = options.get("progress") or Silent()  # type: ignore[assignment]
+    recover(progress)
+    return progress

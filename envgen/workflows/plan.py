@@ -1,0 +1,83 @@
+"""`plan`: the build for each machine and the reasons, without the network."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envgen.errors import BadInput, NoBuild
+from envgen.matrix.builds import PYPI, PYTORCH_INDEX
+from envgen.matrix.tables import load_matrix
+from envgen.resolve.explain import Target, explain, for_cpu
+from envgen.resolve.overview import Cell, overview
+from envgen.resolve.plan import Plan, with_stand_ins
+from envgen.sources.config import pytorch_index_allowed
+from envgen.text import listing
+from envgen.workflows.fitting import best_fit
+from envgen.workflows.options import PlanOptions, begin
+from envgen.workflows.setting import Setting, load_setting
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+PROVISIONAL = "This plan is provisional: the other packages may need an older torch, which `envgen lock` finds out."
+
+
+class Planned(Struct, frozen=True):
+    targets: tuple[Target, ...]
+
+
+class Overview(Planned, frozen=True):
+    builds: tuple[Cell, ...]
+
+
+def plan(**options: Unpack[PlanOptions]) -> Planned:
+    """Choose a build for each machine. Writes nothing. Raises NoBuild if none runs on one of them."""
+    setting = load_setting(options, begin(options, PlanOptions), needs_name=False)
+    builds = setting.builds()
+    plans = setting.plans(setting.hosts(), setting.accelerator_flag, builds, keep_release=False)
+    current = [build for build in builds if build.is_current(setting.request)]
+    targets = []
+    for each in plans:
+        notes = offline_notes(each, setting, len({other.ranked[0].torch for other in plans}) > 1)
+        fit = best_fit(current, each.hosts[0], each.wanted)
+        if fit and fit.record.needs.label != each.ranked[0].label:
+            notes = [f"`envgen create` keeps to the lock {fit.path.name}; `envgen lock --upgrade` plans anew."]
+        target = explain(each, each.best)
+        targets.append(replace(target, warnings=(*target.warnings, *notes)))
+    return Planned(tuple(targets))
+
+
+def plan_all(**options: Unpack[PlanOptions]) -> Overview:
+    """Every release and variant that the request allows, and whether it runs on the one machine."""
+    setting = load_setting(options, begin(options, PlanOptions), needs_name=False)
+    host, *others = setting.hosts()
+    if others:
+        raise BadInput("The table is for one machine.", "Give --host once.")
+    cells = overview(host, setting.wanted(host, setting.accelerator_flag), load_matrix())
+    try:
+        best = setting.plans([host], setting.accelerator_flag, setting.builds(), keep_release=False)[0]
+    except NoBuild as error:
+        setting.progress.warn(f"{error.message} {error.remedy}")
+        return Overview((), tuple(cells))
+    return Overview((explain(best, best.best),), tuple(cells))
+
+
+def offline_notes(plan: Plan, setting: Setting, split: bool) -> list[str]:
+    """What locking may still change."""
+    notes = [PROVISIONAL] if plan.wanted.has_others else []
+    if split:
+        notes.append(f"No one torch release serves all the machines; this is for {listing(map(str, plan.hosts))}.")
+    allowed = pytorch_index_allowed(setting.options.get("no_pytorch_index", False))
+    if plan.ranked[0].source == PYTORCH_INDEX and not allowed:
+        other = from_pypi_alone(with_stand_ins(plan) if for_cpu(plan) else plan)
+        notes.append(f"PyTorch's index is switched off. Unless a mirror has this build, locking {other}.")
+    return notes
+
+
+def from_pypi_alone(plan: Plan) -> str:
+    """What locking would do with no other source."""
+    build = next((build for build in plan.ranked if build.source == PYPI), None)
+    return f"takes PyPI's {build.label}" if build else "fails, because PyPI has no build that fits"

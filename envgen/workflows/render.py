@@ -1,0 +1,57 @@
+"""`render`: the request and each build's files, without locking them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from envgen.errors import LockFailed
+from envgen.installed.transaction import transaction
+from envgen.project.builds import BuildFolder
+from envgen.resolve.explain import Target
+from envgen.workflows.folders import open_backend, publish, rendered_folder, superseded_drafts
+from envgen.workflows.options import PlanOptions, begin
+from envgen.workflows.plan import Planned, offline_notes
+from envgen.workflows.setting import load_setting
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Written(Planned, frozen=True):
+    #: Each target's build folder.
+    folders: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[BuildFolder, Target]]) -> Written:
+        targets = {build.path: target for build, target in reversed(pairs)}
+        folders = tuple(dict.fromkeys(build.path for build, _ in pairs))
+        return cls(tuple(targets[folder] for folder in folders), folders)
+
+
+def render(**options: Unpack[PlanOptions]) -> Written:
+    """Write the request and the planned builds' files. Offline; a folder that holds a lock keeps it."""
+    setting = load_setting(options, begin(options, PlanOptions))
+    hosts = setting.hosts()
+    with open_backend(setting) as backend, transaction([setting.project.folder], LockFailed) as changes:
+        existing = setting.builds()
+        plans = setting.plans(hosts, setting.accelerator_flag, existing, keep_release=False)
+        locked = {build.path: build for build in existing if build.record.locked}
+        new, pairs = [], []
+        for plan in plans:
+            folder = rendered_folder(setting, backend, plan, setting.accelerator_flag)
+            notes = offline_notes(plan, setting, len({each.ranked[0].torch for each in plans}) > 1)
+            kept = locked.get(folder.path)
+            if kept and kept.is_current(setting.request):
+                folder, notes = kept, []
+            elif kept:
+                notes.append(f"The lock in {folder.path.name} is out of date; `envgen lock` renews it.")
+                new.append(replace(folder, record=kept.record))
+            else:
+                new.append(folder)
+            pairs.append((folder, replace(folder.record.target, warnings=(*folder.record.target.warnings, *notes))))
+        publish(changes, setting, new, superseded_drafts(existing, hosts))
+    return Written.of(pairs)

@@ -1,0 +1,31 @@
+"""Telling the user which build was settled on, before anything large is downloaded."""
+
+from __future__ import annotations
+
+from envgen.progress import Progress
+from envgen.project.builds import BuildFolder
+from envgen.resolve.explain import Target
+from envgen.text import size_text
+
+_WHOSE = {
+    "pypi": "PyPI",
+    "pytorch-index": "PyTorch's index",
+    "pytorch-channel": "the pytorch channel",
+    "conda-forge": "conda-forge",
+}
+
+
+def announce_target(target: Target, progress: Progress) -> None:
+    pins = [package.partition("+")[0].replace("==", " ") for package in target.packages[1:] if "==" in package]
+    parts = [f"torch {target.torch}+{target.accelerator}", *pins, f"Python {target.python}"]
+    progress.step("Build", f"{', '.join(parts)}, from {_WHOSE.get(target.source, target.source)}")
+    for index, reason in enumerate(target.reasons):
+        progress.step("" if index else "Why", reason)
+    for warning in target.warnings:
+        progress.warn(warning)
+
+
+def announce(build: BuildFolder, target: Target, progress: Progress) -> None:
+    record = build.record
+    announce_target(target, progress)
+    progress.step("Lock", f"{build.path.name}: {record.package_count} packages, {size_text(record.download_bytes)}")
