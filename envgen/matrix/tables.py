@@ -46,9 +46,10 @@ class Matrix:
     def _pypi(self) -> set[tuple[str, str, str]]:
         return {(r["torch"], r["variant"], r["platform"]) for r in self._tables["builds"] if r["source"] == PYPI}
 
-    def pypi_carries(self, build: Build) -> bool:
-        """Whether PyPI has a wheel of this release, variant and platform."""
-        return (build.torch, build.variant, build.platform) in self._pypi
+    def pypi_carries(self, build: Build, anywhere: bool = False) -> bool:
+        """Whether PyPI has a wheel of this release and variant, for this platform or for any."""
+        platforms = self.platforms if anywhere else [build.platform]
+        return any((build.torch, build.variant, platform) in self._pypi for platform in platforms)
 
     def _distinct(self, column: str) -> list[str]:
         return list(dict.fromkeys(row[column] for row in self._tables["builds"]))

@@ -97,4 +97,4 @@ def saved_form(path: Path, request: Request) -> bytes | None:
         else:
             document[key] = list(value) if field == "packages" else value
     text = tomlkit.dumps(document)
-    return (text.replace("\n", "\r\n") if before and b"\r\n" in path.read_bytes() else text).encode()
+    return (text.replace("\n", "\r\n") if before and b"\r" in path.read_bytes() else text).encode()

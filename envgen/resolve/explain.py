@@ -68,7 +68,7 @@ def for_cpu(plan: Plan) -> bool:
 def _why_it_runs(plan: Plan, build: Build) -> Iterator[str]:
     gpus = [f"the {gpu}" for host in plan.hosts for gpu, _ in host.known_gpus]
     if build.cuda and for_cpu(plan):
-        yield "No source has the CPU build, so this is PyPI's CUDA wheel: larger, and it runs on a CPU too."
+        yield "The CPU build could not be had, so this is PyPI's CUDA wheel: larger, and it runs on a CPU too."
     elif build.cuda:
         drivers = [f"driver {host.driver}" for host in plan.hosts if host.driver]
         drivers += [f"a CUDA {host.cuda} driver" for host in plan.hosts if host.cuda and not host.driver]
@@ -136,8 +136,8 @@ def _why_this_variant(plan: Plan, chosen: Build) -> Iterator[str]:
         variants = listing((build.variant for build in reversed(behind)), "or")
         if _fully_supported(chosen, plan) and not any(_fully_supported(build, plan) for build in behind):
             yield f"Not {variants}: the driver supports only {chosen.variant} in full."
-        elif chosen.source in WHEEL_SOURCES and matrix.pypi_carries(chosen):
-            yield f"Not {variants}: {chosen.variant} is the build on PyPI, which other packages are made for."
+        elif chosen.source in WHEEL_SOURCES and matrix.pypi_carries(chosen, anywhere=True):
+            yield f"Not {variants}: {chosen.variant} is this release's default, which other packages are made for."
 
 
 def _fully_supported(build: Build, plan: Plan) -> bool:

@@ -61,6 +61,8 @@ def parse_package(entry: str) -> Package:
     if re.match(r"\.|[/~\\]|[A-Za-z]:[/\\]", text) or re.fullmatch(r"[^:@]+\.(whl|tar\.gz|zip)", text):
         extras = re.search(f"{_EXTRAS}$", text)
         path = text[: extras.start()] if extras else text
+        if "#" in path:
+            raise BadInput(f"uv cannot install from {path!r}, because of the # in it.", "Rename it.")
         return Package(text, path=path, extras=extras[0].replace(" ", "") if extras else "")
     if _SYNTAX.search(text) or not text.isascii():
         raise BadInput(f"{text!r} is not a package: it holds a comment, an option or a stray character.", _FORMS)

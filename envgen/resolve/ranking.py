@@ -98,14 +98,16 @@ def judge(build: Build, hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -
 
 def rank(build: Build, hosts: Sequence[Host], matrix: Matrix, release: str | None = None) -> tuple[object, ...]:
     """Higher is better. `release` goes before newer ones."""
+    full = all(rules.driver_support(build, host, matrix) is Support.FULL for host in hosts)
     return (
         not any(rules.hazards(build, host, matrix) for host in hosts),
         build.torch == release,
         dotted(build.torch),
         not any(rules.predated_gpus(build, host, matrix) for host in hosts),
-        all(rules.driver_support(build, host, matrix) is Support.FULL for host in hosts),
-        # The index's copy of PyPI's build comes right after PyPI's own.
-        build.source in WHEEL_SOURCES and matrix.pypi_carries(build),
+        full,
+        # The index's copy of PyPI's build comes right after PyPI's own. Short of full support, PyPI's
+        # variant is preferred on Windows too: a newer CUDA would only be further from the driver.
+        build.source in WHEEL_SOURCES and matrix.pypi_carries(build, anywhere=not full),
         dotted(build.cuda or "0"),
         build.source == PYPI,
     )

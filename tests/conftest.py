@@ -1,0 +1,128 @@
+"""Every test runs in an empty repository, shut off from this machine's configuration, caches and GPU."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from envgen.cli import invoke
+from envgen.host import system
+from envgen.sources import config
+from tests.support.index import Index
+from tests.support.running import Ran
+from tests.support.wheels import LINUX, NUMPY, WINDOWS, torch_pair, wheel
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    if not shutil.which("cc") or system.this_system().os != "linux":
+        return None
+    folder = tmp_path_factory.mktemp("nvml")
+    source = Path(__file__).parent / "support" / "nvml.c"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libnvidia-ml.so.1"], check=True)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def repo(request, tmp_path, monkeypatch, nvml_library):
+    real = request.node.get_closest_marker("real")
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "ENVGEN_", "CUDA_", "CONDA", "MAMBA")) or (name.startswith("UV_") and not real):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("ENVGEN_NO_PYTORCH_INDEX", "1")
+    monkeypatch.setenv("ENVGEN_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setenv("ENVGEN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    if not real:
+        monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+    if nvml_library:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library))
+    monkeypatch.setattr(system, "ROOT", tmp_path / "root")
+    (tmp_path / "repo" / ".git").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "repo")
+    return tmp_path / "repo"
+
+
+@pytest.fixture
+def gpu(monkeypatch, nvml_library):
+    """Put GPUs, each as `name|capability|MiB`, behind the stand-in driver and the simulated torch."""
+    if nvml_library is None:
+        pytest.skip("the NVML stand-in needs Linux and a C compiler")
+
+    def install(*cards, driver="580.65.06", cuda="13000", init="0"):
+        values = {"GPUS": ";".join(cards), "DRIVER": driver, "CUDA": cuda, "INIT": init}
+        for name, value in values.items():
+            monkeypatch.setenv(f"NVML_{name}", value)
+        monkeypatch.setenv("SIMULATED_GPUS", str(len(cards)))
+
+    return install
+
+
+@pytest.fixture
+def envgen(capfd):
+    def run(*arguments):
+        capfd.readouterr()
+        status = invoke([str(argument) for argument in arguments])
+        return Ran(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def serve(tmp_path):
+    servers = []
+
+    def start(name, tls=None, **behaviour):
+        (tmp_path / name).mkdir(exist_ok=True)
+        servers.append(Index(tmp_path / name, tls))
+        vars(servers[-1]).update(behaviour)
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def pypi(serve, monkeypatch):
+    """Like PyPI: one CUDA build of each release for Linux, a CPU build for Windows, and no local tags."""
+    if system.this_system().platform != "linux-x86_64":
+        pytest.skip("the small wheels are for linux-x86_64")
+    index = serve("pypi", as_json=True)
+    releases = {"2.16.0": "0.29.2 cu132", "2.14.1": "0.29.1 cu130", "2.14.0": "0.29.0 cu130", "2.7.1": "0.22.1 cu126"}
+    for release, rest in releases.items():
+        vision, variant = rest.split()
+        torch_pair(index.folder, release, vision, variant, LINUX, tagged=False)
+        torch_pair(index.folder, release, vision, "cpu", WINDOWS, tagged=False)
+    for version in ("1.26.4", "2.0.0"):
+        wheel(index.folder, "numpy", version, files={"numpy/__init__.py": NUMPY})
+    for name in ("filelock", "pip", "six"):
+        wheel(index.folder, name, "1.0")
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.setattr("envgen.backends.uv_process.default_index", lambda: index.url)
+    return index
+
+
+@pytest.fixture
+def pytorch(pypi, serve, monkeypatch):
+    """Stands in for PyTorch's index, with its stale copies of other packages and its 403 for unknown names."""
+    index = serve("pytorch", unknown=403)
+    for platform in (LINUX, WINDOWS):
+        torch_pair(index.folder / "cu126", "2.14.1", "0.29.1", "cu126", platform)
+        torch_pair(index.folder / "cu126", "2.14.0", "0.29.0", "cu126", platform)
+        torch_pair(index.folder / "cu132", "2.15.0", "0.29.2", "cu132", platform)
+        torch_pair(index.folder / "cpu", "2.15.0", "0.29.2", "cpu", platform)
+    wheel(index.folder / "cu126", "numpy", "1.0.0")
+    monkeypatch.setattr(config, "PYTORCH_INDEX", index.url)
+    monkeypatch.delenv("ENVGEN_NO_PYTORCH_INDEX")
+    return index

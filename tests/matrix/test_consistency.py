@@ -1,0 +1,67 @@
+"""The tables agree with each other, and every row says where it comes from."""
+
+import pytest
+from packaging.specifiers import SpecifierSet
+
+from envgen.folders import shipped
+from envgen.host.model import parse_platform
+from envgen.matrix.builds import PYPI, WHEEL_SOURCES
+from envgen.matrix.tables import load_matrix, read_table
+from envgen.versions import dotted, reaches
+
+MATRIX = load_matrix()
+BUILDS = [build for platform in MATRIX.platforms for build in MATRIX.builds(platform)]
+TABLES = {path.stem: read_table(path) for path in shipped("matrices").glob("*.csv")}
+
+
+@pytest.mark.parametrize("name", sorted(set(TABLES) - {"evidence", "pythons"}))
+def test_every_row_has_a_confidence_and_evidence(name):
+    known = {row["id"] for row in TABLES["evidence"]}
+    for row in TABLES[name]:
+        assert row["confidence"] in ("measured", "sourced", "inferred", "recalled"), row
+        assert row["evidence"] and set(row["evidence"].split()) <= known, row
+
+
+def test_builds_are_distinct_and_well_formed():
+    assert len({(b.torch, b.variant, b.platform, b.source, b.sass) for b in BUILDS}) == len(BUILDS) > 1200
+    for build in BUILDS:
+        assert "-".join(parse_platform(build.platform)) == build.platform
+        assert dotted(build.python_min) <= dotted(build.python_max) and build.python_max in MATRIX.pythons
+        assert bool(build.sass) == bool(build.cuda), build
+        assert bool(build.glibc) == (build.os == "linux"), build
+        assert not (build.tagged and build.source == PYPI), build
+
+
+def test_cuda_builds_have_drivers_and_only_kernels_that_their_toolkit_knows():
+    for build in filter(lambda build: build.cuda, BUILDS):
+        assert MATRIX.driver_needs(build.cuda, build.os), build
+        for capability in build.sass:
+            assert reaches(build.cuda, MATRIX.architectures[capability].first_cuda), (build, capability)
+
+
+def test_pypi_has_one_build_of_a_release_for_a_platform():
+    keys = [(build.torch, build.platform) for build in BUILDS if build.source == PYPI]
+    assert len(keys) == len(set(keys))
+
+
+@pytest.mark.parametrize("system", ["linux", "windows"])
+def test_drivers_rise_with_cuda(system):
+    needs = [MATRIX.driver_needs(row["cuda"], system) for row in TABLES["drivers"]]
+    assert all(reaches(each.full, each.floor) for each in needs)
+    assert [each.full for each in needs] == sorted((each.full for each in needs), key=dotted)
+
+
+def test_every_wheel_has_a_torchvision():
+    assert all(MATRIX.companion(build, "torchvision") for build in BUILDS if build.source in WHEEL_SOURCES)
+
+
+def test_every_gpu_has_an_architecture_and_is_found_by_its_name():
+    for row in TABLES["gpus"]:
+        capabilities = row["capabilities"].split()
+        assert capabilities[0] in MATRIX.architectures, row
+        assert MATRIX.catalogue.capabilities(row["name"]) == sorted(capabilities, key=dotted)
+
+
+def test_caps_and_hazards_apply_to_some_release():
+    for rule in (*MATRIX.caps, *MATRIX.hazards):
+        assert any(SpecifierSet(rule.torch).contains(release) for release in MATRIX.releases), rule

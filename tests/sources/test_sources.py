@@ -1,0 +1,129 @@
+"""Mirrors and pip's configuration."""
+
+import os
+import shutil
+import ssl
+
+import pytest
+import trustme
+
+from tests.support.running import ADA, PASCAL, snapshot
+from tests.support.wheels import torch_pair, wheel
+from tests.workflows.test_lock import lock_text, pins
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "path"),
+    [
+        ({"unknown": 403}, ""),
+        ({"hashes": False, "ranges": False}, "/cu126"),
+        ({"flat": True, "hashes": False}, ""),
+        ({"flat": True}, "/cu126/"),
+        ({"password": "hunter2"}, ""),
+    ],
+)
+def test_any_mirror_gives_the_same_lock_and_is_not_named(envgen, repo, tmp_path, pytorch, serve, behaviour, path):
+    envgen("lock", "-n", "env", *PASCAL)
+    direct = snapshot(repo)
+    shutil.rmtree(repo / "environments")
+    mirror = serve("pytorch", **behaviour)
+    url = mirror.url.replace("//", "//user:hunter2@") if mirror.password else mirror.url
+    ran = envgen("create", "-n", "env", *PASCAL, "--mirror", url + path, "--no-pytorch-index")
+    assert ran.status == 0, ran.text
+    assert snapshot(repo) == direct
+    assert "hunter2" not in ran.text
+    assert not [name for name, content in snapshot(tmp_path).items() if content and b"hunter2" in content]
+
+
+def test_a_lock_installs_from_a_folder_or_says_that_no_source_has_it(envgen, pytorch, monkeypatch):
+    envgen("lock", "-n", "env", *PASCAL)
+    envgen("create", *PASCAL, "--no-pytorch-index").failed(5, "has the locked file of torch", "--mirror")
+    monkeypatch.setenv("ENVGEN_MIRROR", str(pytorch.folder / "cu126"))
+    assert envgen("create", *PASCAL, "--no-pytorch-index", "--json").build == "2.14.1+cu126"
+
+
+def test_a_mirror_of_pypi_takes_its_place(envgen, pypi, serve):
+    assert envgen("create", "-n", "env", *ADA, "--mirror", serve("pypi").url).status == 0
+    assert not pypi.requests
+
+
+def test_a_mirror_that_is_neither(envgen):
+    envgen("lock", "-n", "env", *ADA, "--mirror", "nowhere").failed(2, "neither a URL nor a folder")
+
+
+def test_a_stray_cpu_wheel_in_find_links_is_neither_locked_nor_installed(envgen, pypi, tmp_path, monkeypatch):
+    torch_pair(tmp_path / "links", "2.16.0", "0.29.2", "cpu")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
+    assert envgen("create", "-n", "env", *ADA, "--json").json["verification"]["status"] == "gpu-not-checked"
+
+
+def test_uvs_own_index_settings_are_ignored(envgen, repo, pypi, serve, monkeypatch):
+    other = serve("other")
+    monkeypatch.setenv("UV_INDEX", other.url)
+    (repo / "uv.toml").write_text(f'index-url = "{other.url}"')
+    assert envgen("create", "-n", "env", *ADA).status == 0 and not other.requests
+
+
+class TestPrivateIndex:
+    @pytest.fixture
+    def private(self, pypi, serve, tmp_path, monkeypatch):
+        index = serve("private", password="hunter2")
+        wheel(index.folder, "internal", "1.0")
+        wheel(pypi.folder, "internal", "99.0")
+        text = f"[global]\r\nextra_index_url =\r\n    {index.url.replace('//', '//user:hunter2@')}\r\n"
+        (tmp_path / "pip.ini").write_bytes(text.encode("utf-16"))
+        monkeypatch.setattr("envgen.sources.pipconfig._files", lambda: [tmp_path / "pip.ini"])
+        return index
+
+    def test_it_owns_its_names(self, envgen, repo, private):
+        ran = envgen("create", "-n", "env", *ADA, "internal")
+        assert ran.status == 0, ran.text
+        assert pins(repo)["internal"] == "1.0" and private.url not in lock_text(repo)
+        envgen("lock", *ADA, "--python", "3.12", "internal>=2").failed(5, "internal")
+
+    def test_its_errors_do_not_fall_through(self, envgen, private):
+        private.password = "changed"
+        assert "hunter2" not in envgen("lock", "-n", "env", *ADA, "internal").failed(5, "HTTP 401").text
+
+    def test_its_old_copy_of_a_public_package_hides_nothing(self, envgen, repo, pypi, private):
+        shutil.copy(next(pypi.folder.glob("numpy-1.26.4*")), private.folder)
+        assert envgen("create", "-n", "env", *ADA).status == 0 and pins(repo)["numpy"] == "2.0.0"
+
+
+def test_pips_files_and_variables_rank_as_in_pip(tmp_path, monkeypatch):
+    from envgen.sources.pipconfig import pip_settings
+
+    (tmp_path / "pip.conf").write_text("[install]\ntimeout = 2\n[global]\ntimeout = 1\nindex-url = a\nproxy = b\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("PIP_PROXY", "c")
+    assert [pip_settings()[key] for key in ("timeout", "index-url", "proxy")] == ["2", "a", "c"]
+
+
+def test_no_index_with_a_wheelhouse(envgen, pypi, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "yes")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(pypi.folder))
+    assert envgen("create", "-n", "env", *ADA, "six").status == 0 and not pypi.requests
+
+
+@pytest.mark.parametrize("setting", ["PIP_CERT", "PIP_TRUSTED_HOST"])
+def test_a_company_certificate(envgen, pypi, serve, tmp_path, monkeypatch, setting):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_INDEX_URL", serve("pypi", tls).url)
+    envgen("create", "-n", "env", *ADA).failed(5, "certificate is not trusted")
+    monkeypatch.setenv(setting, str(tmp_path / "ca.pem") if setting == "PIP_CERT" else "127.0.0.1")
+    assert envgen("create", "-n", "env", *ADA).status == 0
+
+
+def test_a_proxy(envgen, pypi, serve, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    proxy = serve("pypi")
+    pypi.status = 403
+    monkeypatch.setenv("PIP_INDEX_URL", pypi.url.replace("127.0.0.1", "localhost"))
+    monkeypatch.setenv("PIP_PROXY", proxy.url)
+    assert envgen("create", "-n", "env", *ADA).status == 0
+    assert not pypi.requests and any(".whl" in request for request in proxy.requests)

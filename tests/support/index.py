@@ -1,0 +1,98 @@
+"""A package index on loopback, laid out like PyTorch's: files in a folder, and a page for each project below it."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote, urlsplit
+
+
+class Index(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 64
+
+    #: Each of these can be set by a test.
+    hashes = ranges = True
+    as_json = flat = False
+    unknown = 404
+    status = password = None
+
+    def __init__(self, folder, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.folder, self.requests = folder, []
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up once they have read what they need."""
+
+    def listed(self, path):
+        if self.flat:
+            return [each for each in sorted(path.glob("*")) if each.is_file()]
+        pattern = re.compile(path.name.replace("-", "[-_]") + r"-\d")
+        return [each for each in sorted(path.parent.glob("*")) if pattern.match(each.name)]
+
+    def page(self, files):
+        entries = [
+            {
+                "filename": file.name,
+                "url": "/" + quote(file.relative_to(self.folder).as_posix()),
+                "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()} if self.hashes else {},
+            }
+            for file in files
+        ]
+        if self.as_json:
+            return "application/vnd.pypi.simple.v1+json", json.dumps({"meta": {"api-version": "1.0"}, "files": entries})
+        fragments = ["".join(f"#sha256={digest}" for digest in entry["hashes"].values()) for entry in entries]
+        links = [f'<a href="{e["url"]}{f}">{e["filename"]}</a><br/>' for e, f in zip(entries, fragments, strict=True)]
+        return "text/html", "\n".join(links)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        index = self.server
+        # As a proxy, it is sent whole URLs, and serves its own files for them.
+        name = unquote(urlsplit(self.path).path)
+        index.requests.append(unquote(self.path))
+        path = index.folder / name.strip("/")
+        expected = "Basic " + base64.b64encode(f"user:{index.password}".encode()).decode()
+        if index.status:
+            self.answer(index.status)
+        elif index.password and self.headers.get("Authorization") != expected:
+            self.answer(401)
+        elif path.is_file():
+            self.send_file(path.read_bytes())
+        elif files := index.listed(path):
+            kind, text = index.page(files)
+            self.answer(200, text.encode(), {"Content-Type": kind})
+        else:
+            self.answer(index.unknown)
+
+    do_HEAD = do_GET
+
+    def send_file(self, data):
+        asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
+        if not (asked and self.server.ranges):
+            return self.answer(200, data, {"Accept-Ranges": "bytes"} if self.server.ranges else {})
+        first = int(asked[1]) if asked[1] else max(len(data) - int(asked[2]), 0)
+        last = min(int(asked[2]), len(data) - 1) if asked[1] and asked[2] else len(data) - 1
+        self.answer(206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"})
+
+    def answer(self, status, body=b"", headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass

@@ -1,0 +1,45 @@
+/* A stand-in for libnvidia-ml.so.1, steered by the environment.
+ *   NVML_DRIVER=580.65.06  NVML_CUDA=13000  NVML_GPUS="name|6.1|11264[|mig or lost];..."
+ *   NVML_INIT=<error number>, crash or hang */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OK = 0, NOT_SUPPORTED = 3, GPU_IS_LOST = 15 };
+struct gpu { char name[96], flag[16]; int major, minor; unsigned long long mib; };
+static struct gpu gpus[16];
+static unsigned count;
+
+static const char *setting(const char *name) { return getenv(name) ? getenv(name) : ""; }
+
+int nvmlInitWithFlags(unsigned flags) {
+    if (!strcmp(setting("NVML_INIT"), "crash")) raise(SIGSEGV);
+    while (!strcmp(setting("NVML_INIT"), "hang")) sleep(1);
+    for (char *each = strtok(strdup(setting("NVML_GPUS")), ";"); each; each = strtok(NULL, ";")) {
+        struct gpu *gpu = &gpus[count++];
+        sscanf(each, "%95[^|]|%d.%d|%llu|%15s", gpu->name, &gpu->major, &gpu->minor, &gpu->mib, gpu->flag);
+    }
+    return atoi(setting("NVML_INIT"));
+}
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int error) { return "Unknown Error"; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "%s", setting("NVML_DRIVER")); return OK; }
+int nvmlSystemGetCudaDriverVersion(int *out) { return (*out = atoi(setting("NVML_CUDA"))) ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetCount_v2(unsigned *out) { *out = count; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **out) {
+    *out = &gpus[index];
+    return strcmp(gpus[index].flag, "lost") ? OK : GPU_IS_LOST;
+}
+int nvmlDeviceGetName(struct gpu *gpu, char *out, unsigned size) { snprintf(out, size, "%s", gpu->name); return OK; }
+int nvmlDeviceGetCudaComputeCapability(struct gpu *gpu, int *major, int *minor) {
+    *major = gpu->major;
+    *minor = gpu->minor;
+    return gpu->major ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetMemoryInfo(struct gpu *gpu, unsigned long long *out) { return (*out = gpu->mib << 20) ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *now, unsigned *pending) {
+    *now = *pending = 1;
+    return strcmp(gpu->flag, "mig") ? NOT_SUPPORTED : OK;
+}

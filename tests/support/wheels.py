@@ -1,0 +1,66 @@
+"""Small, real wheels."""
+
+import zipfile
+from pathlib import Path
+
+from envgen.matrix.builds import cuda_of
+
+LINUX, WINDOWS = "manylinux_2_17_x86_64", "win_amd64"
+TORCH = Path(__file__).with_name("simulated_torch.py").read_text()
+TORCHVISION = """
+import torch
+from types import SimpleNamespace as Space
+ops = Space(nms=lambda boxes, *_: Space(tolist=lambda: [0] if torch._faulty("nms", boxes.device) else [1, 2]))
+torch._faulty("torchvision", "all")
+"""
+NUMPY = "__version__ = '2.0'\narange = float\n"
+
+
+def wheel(folder, name, version, requires=(), platform="any", files=None, python="py3-none", metadata=""):
+    module = name.replace("-", "_")
+    stem = f"{module}-{version}"
+    info = f"{stem}.dist-info"
+    content = {
+        f"{module}/__init__.py": f"__version__ = {version!r}\n",
+        **(files or {}),
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}"
+        + "".join(f"Requires-Dist: {each}\n" for each in requires),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {python}-{platform}\n",
+    }
+    content[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*content, f"{info}/RECORD"])
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stem}-{python}-{platform}.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, text in content.items():
+            archive.writestr(zipfile.ZipInfo(member), text)
+    return path
+
+
+def torch_files(release, variant):
+    version = f"__version__ = '{release}+{variant}'\ncuda = {cuda_of(variant)!r}\n"
+    return {"torch/__init__.py": TORCH, "torch/version.py": version}
+
+
+def torch_pair(folder, release, vision, variant, platform=LINUX, tagged=True, requires=("filelock",)):
+    tag = f"+{variant}" if tagged else ""
+    wheel(folder, "torch", release + tag, requires, platform, torch_files(release, variant))
+    files = {"torchvision/__init__.py": TORCHVISION + f"# {variant}"}
+    wheel(folder, "torchvision", vision + tag, [f"torch=={release}", "numpy"], platform, files)
+
+
+def source_project(folder, name, requires=()):
+    """A project with a build backend of its own, so that building it needs no download."""
+    folder.mkdir(parents=True)
+    built = wheel(folder / "built", name, "1.0", requires)
+    (folder / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+        f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = {list(requires)!r}\n'
+    )
+    (folder / "backend.py").write_text(
+        "import shutil\n"
+        "def build_wheel(to, *_, **__):\n"
+        f"    shutil.copy('built/{built.name}', to)\n"
+        f"    return '{built.name}'\n"
+        "build_editable = build_wheel\n"
+    )
+    return folder

@@ -1,0 +1,128 @@
+"""The stand-alone script against a simulated torch with two GPUs. tests/real runs it on real ones' CPU."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from envgen import Target
+from envgen.verification.script import script_for
+from tests.support.wheels import NUMPY, TORCHVISION, torch_files
+
+TARGET = Target("linux-x86_64", "3.12", "2.14.1", "cu126", "pypi", ("torch==2.14.1", "torchvision==0.29.1"))
+DEVICE_CHECKS = [
+    "properties",
+    "elementwise",
+    "matmul",
+    "convolution",
+    "compiled",
+    "nms",
+    "training",
+    "half",
+    "bandwidth",
+]
+
+
+@pytest.fixture
+def check(repo):
+    def run(*flags, fault="", gpus=2, shown=2, installed=("2.14.1", "cu126"), numpy=NUMPY, **variables):
+        files = {**torch_files(*installed), "torchvision.py": TORCHVISION, "numpy.py": numpy}
+        (repo / "torch").mkdir(exist_ok=True)
+        for name, text in {**files, "verify.py": script_for(TARGET)}.items():
+            (repo / name).write_text(text)
+        variables = {**os.environ, "SIMULATED_GPUS": str(gpus), "SIMULATED_FAULT": fault, **variables}
+        command = [sys.executable, "-S", "verify.py", "--json", "--driver-gpus", str(shown), *flags]
+        ran = subprocess.run(command, capture_output=True, env=variables)
+        report = json.loads(ran.stdout)
+        assert ran.returncode == (6 if report["status"] == "failed" or "--require-gpu" in flags else 0)
+        return report["status"], {(each["name"], each["device"]): each for each in report["checks"]}
+
+    return run
+
+
+def not_passed(checks):
+    return {key: each["status"] for key, each in checks.items() if each["status"] != "passed"}
+
+
+def test_every_check_runs_on_every_device(check):
+    status, checks = check()
+    assert status == "passed" and not not_passed(checks)
+    for device in ("cpu", "cuda:0", "cuda:1"):
+        assert [name for name, where in checks if where == device] == DEVICE_CHECKS
+    assert checks["properties", "cuda:1"]["detail"].startswith("Simulated 1, capability 8.9, 8192 MiB")
+
+
+@pytest.mark.parametrize(
+    ("fault", "name", "hint"),
+    [
+        ("properties@cuda:1:unknown error", "properties", "nvidia-smi"),
+        ("sin@cuda:1:CUDA error: no kernel image is available", "elementwise", "no kernels for this GPU"),
+        ("sin@cuda:1:wrong", "elementwise", "faulty"),
+        ("mm@cuda:1:wrong", "matmul", "faulty"),
+        ("mm@cuda:1:crash", "matmul", "faulty"),
+        ("conv2d@cuda:1:CUDNN_STATUS_EXECUTION_FAILED", "convolution", "LD_LIBRARY_PATH"),
+        ("grad@cuda:1:wrong", "convolution", "faulty"),
+        ("erfinv@cuda:1:nvrtc: invalid value for --gpu-architecture", "compiled", "does not know this GPU"),
+        ("nms@cuda:1:wrong", "nms", "swapped"),
+        ("step@cuda:1:wrong", "training", "faulty"),
+        ("copy@cuda:1:wrong", "bandwidth", "faulty"),
+    ],
+)
+def test_a_fault_on_the_second_gpu_fails_just_its_check(check, fault, name, hint):
+    status, checks = check(fault=fault)
+    assert (status, not_passed(checks)) == ("failed", {(name, "cuda:1"): "failed"})
+    assert hint in checks[name, "cuda:1"]["hint"] and ("bandwidth", "cuda:1") in checks
+
+
+@pytest.mark.parametrize(
+    ("setup", "name", "detail"),
+    [
+        ({"fault": "import@all:libcudnn.so.9: cannot open"}, "import", "libcudnn"),
+        ({"fault": "import@all:crash"}, "import", "signal 11"),
+        ({"installed": ("2.14.1", "cu130")}, "build", "2.14.1+cu126 was planned"),
+        ({"installed": ("2.14.0", "cu126")}, "build", "2.14.0"),
+        ({"installed": ("2.14.1", "cpu")}, "build", "without CUDA"),
+        ({"fault": "torchvision@all:operator torchvision::nms does not exist"}, "companions", "does not exist"),
+        ({"numpy": "raise ImportError('compiled using NumPy 1.x')"}, "numpy", "NumPy 1.x"),
+        ({"gpus": 0}, "gpu", "torch sees 0: RuntimeError: Found no NVIDIA driver"),
+        ({"gpus": 1}, "gpu", "shows 2 GPU(s), and torch sees 1"),
+        ({"gpus": 0, "CUDA_VISIBLE_DEVICES": "7"}, "gpu", "CUDA_VISIBLE_DEVICES is 7"),
+    ],
+)
+def test_faults_of_the_whole_environment(check, setup, name, detail):
+    status, checks = check(**setup)
+    assert status == checks[name, None]["status"] == "failed" and detail in checks[name, None]["detail"]
+
+
+def test_convolutions_without_cudnn_do_not_pass(check):
+    assert set(not_passed(check(fault="cudnn@all:wrong")[1])) == {("convolution", "cuda:0"), ("convolution", "cuda:1")}
+
+
+def test_a_hang_is_reported_under_its_check(check):
+    status, checks = check("--timeout", "2", fault="conv2d@cuda:0:hang")
+    assert status == "failed" and "no answer after 2 seconds" in checks["convolution", "cuda:0"]["detail"]
+
+
+def test_half_precision_only_warns(check):
+    status, checks = check(fault="half@cuda:0:wrong")
+    assert (status, not_passed(checks)) == ("passed", {("half", "cuda:0"): "warning"})
+
+
+@pytest.mark.parametrize(
+    ("setup", "expected"),
+    [
+        ({"gpus": 0, "shown": 0}, "gpu-not-checked"),
+        ({"gpus": 0, "CUDA_VISIBLE_DEVICES": ""}, "gpu-not-checked"),
+        ({"gpus": 1, "CUDA_VISIBLE_DEVICES": "1"}, "passed"),
+        ({"fault": "mm@cuda:0:CUDA out of memory"}, "passed"),
+        ({"fault": "mm@cuda:0:CUDA out of memory;sin@cuda:1:devices are busy or unavailable"}, "gpu-not-checked"),
+    ],
+)
+def test_absent_hidden_and_busy_gpus_are_not_a_broken_build(check, setup, expected):
+    assert check(**setup)[0] == expected
+
+
+def test_require_gpu_fails_without_one(check):
+    assert check("--require-gpu", gpus=0, shown=0)[1]["gpu", None]["status"] == "skipped"
