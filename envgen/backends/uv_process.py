@@ -125,6 +125,6 @@ def failure(outcome: Outcome, kind: type[EnvgenError], what: str, remedy: str) -
             f"{what}: a file is not the one that was locked.\n{text}",
             "The download was damaged, or the source serves other bytes. Try again, or use another --mirror.",
         )
-    if re.search(r"Failed to (fetch|download)", text) and not re.search(r"build backend|Git operation", text):
+    if re.search(r"Failed to (fetch|download)", text) and not re.search(r"and build|Git operation", text):
         return SourceFailed(f"{what}.\n{text}", "Try again, check the network, or name a source with --mirror.")
     return kind(f"{what}.\n{text}", remedy)

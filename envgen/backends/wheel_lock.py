@@ -14,15 +14,16 @@ from envgen.backends.protocol import Context, Lacking, Locked
 from envgen.backends.requirements import LOCK_FILE, UNHASHED_FILE, Entry, relative_url, versions_in
 from envgen.backends.wheel_request import WheelRequest
 from envgen.backends.wheel_solver import NoSolution, Solver, interpreter_for
-from envgen.backends.wheel_steering import newest_allowed, steer
+from envgen.backends.wheel_steering import allowed_releases, steer
 from envgen.errors import LockFailed
 from envgen.host.model import Host
-from envgen.matrix.builds import PYTORCH_INDEX
+from envgen.matrix.builds import PYTORCH_INDEX, Cap
 from envgen.project.builds import BuildFolder
 from envgen.resolve.packages import has_credentials
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Choice
 from envgen.resolve.request import STARTER_PACKAGES
+from envgen.resolve.rules import within
 from envgen.sources import config
 from envgen.sources.family import Search, find_build
 from envgen.sources.http import local_path
@@ -41,6 +42,7 @@ class WheelLocker:
         self._request = WheelRequest(context)
         self._solver = Solver(router)
         self._searches: dict[Choice, Search] = {}
+        self._steered: dict[str, str] = {}
 
     def close(self) -> None:
         self._solver.close()
@@ -60,7 +62,9 @@ class WheelLocker:
     def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
         if not plan.wanted.has_others:
             return plan
-        return steer(plan, self._request.other_lines(), _preferred(earlier), self._solver)
+        asked = [package for package in self._request.others if package.text not in STARTER_PACKAGES]
+        plan, self._steered = steer(plan, self._request.other_lines(), asked, _preferred(earlier), self._solver)
+        return plan
 
     def lock(
         self,
@@ -83,7 +87,8 @@ class WheelLocker:
             lines.append("pip")
         caps = [cap.package + cap.limit for cap in choice.caps]
         preferred = _preferred(earlier)
-        entries = [e for e in solver.solve(lines, interpreter, fixed, caps, preferred) if e.name not in provided]
+        solved = solver.solve(lines, interpreter, fixed, caps, {**preferred, **self._steered})
+        entries = [entry for entry in solved if entry.name not in provided]
         _assert_planned(entries, choice, self._request.companion_names)
 
         def usable(entry: Entry) -> list[File]:
@@ -93,7 +98,7 @@ class WheelLocker:
         files = {entry.name: usable(entry) for entry in entries if entry.version}
         on_index = self._request.on_pytorch_index(choice)
         on_index += [name for name, own in runtime.items() if _filenames(files.get(name, ())) & _filenames(own)]
-        warnings = [*self._held_back(entries, lines, interpreter, fixed, caps, preferred)]
+        warnings = [*self._held_back(entries, lines, interpreter, fixed, choice.caps, preferred)]
         warnings += [
             f"{name} has no wheel for this platform, so it is built from source when installed."
             for name, found in files.items()
@@ -132,7 +137,7 @@ class WheelLocker:
         lines: Sequence[str],
         interpreter: Interpreter,
         fixed: Mapping[str, Sequence[File]],
-        caps: Sequence[str],
+        caps: Sequence[Cap],
         preferred: Mapping[str, str],
     ) -> Iterator[str]:
         """Each package that the user asked for and does not get the newest of, with uv's reason."""
@@ -142,16 +147,20 @@ class WheelLocker:
             version = solved.get(name)
             if not version or package.text in STARTER_PACKAGES or preferred.get(name) == version:
                 continue
-            newest = newest_allowed(package, self._solver.files(name, interpreter))
-            if newest and newest > Version(version):
+            newest = max(allowed_releases(package, self._solver.files(name, interpreter)), default=None)
+            if not newest or newest <= Version(version):
+                continue
+            if cap := next((cap for cap in caps if cap.package == name and not within(str(newest), cap.limit)), None):
+                why = cap.why
+            else:
                 try:
-                    self._solver.solve([f"{name}=={newest}", *lines], interpreter, fixed, caps, {})
+                    self._solver.solve([f"{name}=={newest}", *lines], interpreter, fixed, (), {})
                     why = "another package's newest version needs that"
                 except NoSolution as error:
                     why = " ".join(error.message.splitlines()[2:]).partition(", we can conclude")[0][:300]
                 except LockFailed:
                     why = "that one does not build"
-                yield f"{name} is locked at {version}, not the newest ({newest}): {why[:1].lower()}{why[1:]}."
+            yield f"{name} is locked at {version}, not the newest ({newest}): {why[:1].lower()}{why[1:]}."
 
     def _written(
         self,

@@ -5,26 +5,33 @@ Pinning torch first would make the solver quietly fall back to an ancient versio
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.version import Version
 
 from envgen.backends.wheel_solver import NoSolution, Solver, interpreter_for
 from envgen.errors import LockFailed, SourceFailed
+from envgen.matrix.builds import Build
 from envgen.resolve.packages import Package
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, tightened, without
+from envgen.resolve.ranking import allowed_companions
 from envgen.sources.pages import File
 from envgen.sources.wheels import Interpreter
 from envgen.versions import dotted
 
+#: The plan, and the versions that led to it.
+Steered = tuple[Plan, dict[str, str]]
 
-def steer(plan: Plan, lines: Sequence[str], preferred: Mapping[str, str], solver: Solver) -> Plan:
+
+def steer(
+    plan: Plan, lines: Sequence[str], asked: Sequence[Package], preferred: Mapping[str, str], solver: Solver
+) -> Steered:
     """The plan cut down to one release. An unpinned Python gives way if the packages need another."""
     first: NoSolution | None = None
     for attempt in _attempts(plan):
         try:
-            return _steer(attempt, lines, preferred, solver)
+            return _steer(attempt, lines, asked, preferred, solver)
         except NoSolution as error:
             first = first or error
             if "not found in the package registry" in error.message:
@@ -50,23 +57,44 @@ def _attempts(plan: Plan) -> Iterator[Plan]:
                 yield other
 
 
-def _steer(plan: Plan, lines: Sequence[str], preferred: Mapping[str, str], solver: Solver) -> Plan:
+def _steer(
+    plan: Plan, lines: Sequence[str], asked: Sequence[Package], preferred: Mapping[str, str], solver: Solver
+) -> Steered:
     best = plan.best
     interpreter = interpreter_for(best.build, best.python, plan.hosts)
     choices = [plan.choice(build) for build in plan.ranked]
     caps = [cap.package + cap.limit for cap in best.caps if all(cap in choice.caps for choice in choices)]
     offered = _offered(plan, interpreter, solver)
-    entries = solver.solve(lines, interpreter, offered, caps, {**preferred, "torch": best.build.torch})
-    solved = {entry.name: entry.version for entry in entries}
-    release = solved.get("torch") or best.build.torch
+
+    def solve(floors: Mapping[str, Version], preferences: Mapping[str, str]) -> dict[str, str]:
+        limits = [*caps, *(f"{name}>={version.public}" for name, version in floors.items())]
+        entries = solver.solve(lines, interpreter, offered, limits, preferences)
+        return {entry.name: entry.version for entry in entries if entry.version}
+
+    def usual(build: Build) -> dict[str, str]:
+        options = {name: allowed_companions(build, name, plan.wanted, plan.matrix) for name in names}
+        return {"torch": build.torch, **{name: found[0].version for name, found in options.items() if found}}
+
+    names = plan.matrix.companion_names
+    releases = {
+        package.name: found
+        for package in asked
+        if package.name and package.from_index and package.name not in preferred
+        if (found := allowed_releases(package, solver.files(package.name, interpreter), interpreter))
+    }
+    floors, solved = _newest_first(releases, lambda floors: solve(floors, {**preferred, **usual(best.build)}))
+    release = solved.get("torch", best.build.torch)
     plan = without(plan, [build for build in plan.ranked if build.torch != release], NOT_ACCEPTED)
-    plan = tightened(plan, [name for name in plan.matrix.companion_names if name in solved])
+    # Left to itself, the solver takes a companion's newest release, and not the usual one for this torch.
+    if any(solved.get(name, version) != version for name, version in usual(plan.ranked[0]).items()):
+        solved = solve(floors, {**solved, **usual(plan.ranked[0])})
+    plan = tightened(plan, {name: solved[name] for name in names if name in solved})
     if not plan.ranked:
         raise NoSolution(
             f"The packages need a companion of torch {release} that does not exist for {interpreter.platform}.",
             "Try another --python or --torch.",
         )
-    return plan
+    return plan, solved
 
 
 def _offered(plan: Plan, interpreter: Interpreter, solver: Solver) -> dict[str, list[File]]:
@@ -82,7 +110,7 @@ def _offered(plan: Plan, interpreter: Interpreter, solver: Solver) -> dict[str, 
     for name in plan.matrix.companion_names:
         pairs: dict[str, list[str]] = {}
         for build in plan.ranked:
-            if companion := plan.matrix.companion(build, name):
+            for companion in allowed_companions(build, name, plan.wanted, plan.matrix):
                 pairs.setdefault(companion.version, []).append(build.torch)
         offered[name] = [
             solver.stub(name, version, [f"torch>={min(releases, key=dotted)},<={max(releases, key=dotted)}"])
@@ -91,8 +119,40 @@ def _offered(plan: Plan, interpreter: Interpreter, solver: Solver) -> dict[str, 
     return offered
 
 
-def newest_allowed(package: Package, files: Sequence[File]) -> Version | None:
-    """The newest release that the user's own requirement admits."""
-    versions = {file.version for file in files if not file.yanked and not file.version.is_prerelease}
+def _newest_first(
+    releases: Mapping[str, Sequence[Version]], solve: Callable[[Mapping[str, Version]], dict[str, str]]
+) -> tuple[dict[str, Version], dict[str, str]]:
+    """The highest floor that each package can have, in the order asked for, and the solution above them.
+
+    uv tries the newest first too, but after a few conflicts it lets the dependency win instead.
+    """
+    floors = {name: found[0] for name, found in releases.items()}
+    with suppress(LockFailed):
+        return floors, solve(floors)
+    floors = {}
+    for name, found in releases.items():
+        # found[:failing] cannot be had, and found[working] can. Widening steps find such a pair soonest.
+        failing, working = 0, len(found)
+        while failing < working:
+            index = min(failing * 2, len(found) - 1) if working == len(found) else (failing + working) // 2
+            try:
+                solve({**floors, name: found[index]})
+                working = index
+            except LockFailed:
+                failing = index + 1
+        if working == len(found):
+            break
+        floors[name] = found[working]
+    return floors, solve(floors)
+
+
+def allowed_releases(package: Package, files: Sequence[File], interpreter: Interpreter | None = None) -> list[Version]:
+    """Those that the user's own requirement admits, newest first; with `interpreter`, those it could take."""
+    versions = {
+        file.version
+        for file in files
+        if not file.yanked and not file.version.is_prerelease
+        if interpreter is None or not file.tags or interpreter.takes(file)
+    }
     limit = package.requirement.specifier if package.requirement else None
-    return max((version for version in versions if not limit or limit.contains(version)), default=None)
+    return sorted((version for version in versions if not limit or limit.contains(version)), reverse=True)

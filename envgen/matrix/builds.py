@@ -50,16 +50,20 @@ class Build(Struct, frozen=True, omit_defaults=True):
 
 
 class Companion(Struct, frozen=True):
-    """The release of torchvision or torchaudio that goes with a torch release."""
+    """A release of torchvision or torchaudio that goes with a torch release."""
 
     package: str
     version: str
-    #: The one variant that this pairing is for; empty for all the others.
-    variant: str
+    #: The variants that this pairing is for, or with a `!` is not for. Empty means all.
+    variants: tuple[str, ...]
     #: Whether one file serves every variant, so that it has no local tag.
     variant_free: bool
     #: `platform` or `platform:python` where PyPI has torch but not this.
     pypi_gaps: tuple[str, ...]
+
+    def suits(self, variant: str) -> bool:
+        named = [each for each in self.variants if not each.startswith("!")]
+        return f"!{variant}" not in self.variants and (not named or variant in named)
 
 
 class Cap(Struct, frozen=True):

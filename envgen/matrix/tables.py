@@ -81,25 +81,21 @@ class Matrix:
         return [patch for row in self._tables["pythons"] for patch in row["avoid"].split()]
 
     @cached_property
-    def _companions(self) -> dict[tuple[str, str, str], Companion]:
-        return {
-            (row["torch"], row["package"], row["variant"]): Companion(
-                row["package"],
-                row["version"],
-                row["variant"],
-                row["variant_free"] == "yes",
-                tuple(row["pypi_gaps"].split()),
-            )
-            for row in self._tables["companions"]
-        }
+    def _companions(self) -> dict[tuple[str, str], list[Companion]]:
+        found: dict[tuple[str, str], list[Companion]] = {}
+        for row in self._tables["companions"]:
+            variants, gaps = tuple(row["variants"].split()), tuple(row["pypi_gaps"].split())
+            companion = Companion(row["package"], row["version"], variants, row["variant_free"] == "yes", gaps)
+            found.setdefault((row["torch"], row["package"]), []).append(companion)
+        return found
 
     @cached_property
     def companion_names(self) -> list[str]:
-        return list(dict.fromkeys(package for _, package, _ in self._companions))
+        return list(dict.fromkeys(package for _, package in self._companions))
 
-    def companion(self, build: Build, package: str) -> Companion | None:
-        find = self._companions.get
-        return find((build.torch, package, build.variant)) or find((build.torch, package, ""))
+    def companions(self, build: Build, package: str) -> list[Companion]:
+        """The releases that go with the build: the usual one first, then any that also accept it."""
+        return [each for each in self._companions.get((build.torch, package), ()) if each.suits(build.variant)]
 
     @cached_property
     def caps(self) -> list[Cap]:

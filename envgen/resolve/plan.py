@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -73,11 +73,12 @@ def without(plan: Plan, dropped: Collection[Build], why: str) -> Plan:
     return replace(plan, ranked=kept, set_aside={**dict.fromkeys(gone, why), **plan.set_aside})
 
 
-def tightened(plan: Plan, companions: Sequence[str] = (), python: str | None = None) -> Plan:
+def tightened(plan: Plan, companions: Mapping[str, str] | None = None, python: str | None = None) -> Plan:
     """The plan with companions that other packages bring in, or for the one Python that they accept."""
+    pinned = {name: SpecifierSet(f"=={version}") for name, version in (companions or {}).items()}
     wanted = replace(
         plan.wanted,
-        companions={**dict.fromkeys(companions, SpecifierSet()), **plan.wanted.companions},
+        companions={**plan.wanted.companions, **pinned},
         pythons=(python,) if python else plan.wanted.pythons,
     )
     unfit = [build for build in plan.ranked if judge(build, plan.hosts, wanted, plan.matrix).violations]

@@ -84,11 +84,11 @@ def candidates(hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> list[Bu
 def judge(build: Build, hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> Verdict:
     found = [violation for host in hosts for violation in rules.violations(build, host, matrix)]
     for name, limit in wanted.companions.items():
-        companion = matrix.companion(build, name)
-        if companion is None or _has_gap(build, companion, None):
+        options = matrix.companions(build, name)
+        if not options or _has_gap(build, options[0], None):
             found.append(Violation(rules.NO_COMPANION, f"has no {name} for {build.platform}"))
-        elif limit and not limit.contains(companion.version):
-            found.append(Violation(rules.NO_COMPANION, f"goes with {name} {companion.version}, not {limit}"))
+        elif not allowed_companions(build, name, wanted, matrix):
+            found.append(Violation(rules.NO_COMPANION, f"goes with {name} {options[0].version}, not {limit}"))
     possible = _possible_pythons(build, wanted, matrix)
     if not _allowed(possible, wanted):
         text = f"comes only for Python {possible[0]} to {possible[-1]}" if possible else "has no usable Python"
@@ -142,9 +142,14 @@ def _python(build: Build, wanted: Wanted, preferences: Preferences, matrix: Matr
     return ([python for python in usual if python in preferences.installed] or usual)[-1]
 
 
+def allowed_companions(build: Build, name: str, wanted: Wanted, matrix: Matrix) -> list[Companion]:
+    limit = wanted.companions.get(name)
+    return [each for each in matrix.companions(build, name) if not limit or limit.contains(each.version)]
+
+
 def _companions(build: Build, wanted: Wanted, matrix: Matrix) -> list[Companion]:
-    found = (matrix.companion(build, name) for name in matrix.companion_names if name in wanted.companions)
-    return [companion for companion in found if companion]
+    names = [name for name in matrix.companion_names if name in wanted.companions]
+    return [first for name in names for first in allowed_companions(build, name, wanted, matrix)[:1]]
 
 
 def _has_gap(build: Build, companion: Companion, python: str | None) -> bool:

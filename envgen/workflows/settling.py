@@ -10,7 +10,7 @@ from envgen.matrix.builds import PYPI, Build
 from envgen.progress import Progress
 from envgen.project.builds import BuildFolder
 from envgen.resolve.explain import for_cpu
-from envgen.resolve.plan import Plan, tightened, with_stand_ins, without
+from envgen.resolve.plan import Plan, with_stand_ins, without
 from envgen.resolve.rules import CPU_ONLY
 from envgen.sources import config
 from envgen.workflows.plan import from_pypi_alone
@@ -36,7 +36,7 @@ def settle(plan: Plan, backend: Backend, earlier: Sequence[BuildFolder], progres
                 progress.warn(f"No permitted source has {wished.label}, so {attempt.ranked[0].label} is taken.")
             return attempt
         lacking[attempt.ranked[0]] = missing
-        plan = tightened(without(plan, [attempt.ranked[0]], _LACKING), list(attempt.wanted.companions))
+        plan = without(plan, [attempt.ranked[0]], _LACKING)
     first = next(iter(lacking.values()))
     raise SourceFailed(
         " ".join([f"No permitted source has torch {wished.label}, nor another build that fits.", *first.notes]),

@@ -42,7 +42,7 @@ def test_output_survives_a_console_that_cannot_show_it():
 
 def test_planning_imports_nothing_heavy():
     code = "import sys, envgen.cli; envgen.cli.invoke(['plan', '--platform', 'linux-x86_64']); print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split())
     assert not loaded & {"requests", "jinja2", "rich", "tomlkit", "rattler", "torch", "filelock", "yaml"}
 
 

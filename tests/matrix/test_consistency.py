@@ -52,7 +52,7 @@ def test_drivers_rise_with_cuda(system):
 
 
 def test_every_wheel_has_a_torchvision():
-    assert all(MATRIX.companion(build, "torchvision") for build in BUILDS if build.source in WHEEL_SOURCES)
+    assert all(MATRIX.companions(build, "torchvision") for build in BUILDS if build.source in WHEEL_SOURCES)
 
 
 def test_every_gpu_has_an_architecture_and_is_found_by_its_name():

@@ -67,7 +67,7 @@ def test_broken_requests(envgen, repo, request_file, text, complaint):
         "six @ git+https://token@example.org/six",
         "six=1.0",
         "./missing",
-"./a#b",
+        "./a#b",
         "",
     ],
 )

@@ -156,12 +156,4 @@ def test_the_table_marks_what_runs_and_why_not(envgen):
     assert cells["2.7.1", "cu118"]["runs"] and cells["2.7.1", "cu118"]["caveats"] == ["minor-version"]
     assert cells["2.7.1", "cu128"]["causes"] == ["gpu-too-old", "driver-too-old"]
     lines = envgen(*flags).out.splitlines()
-    assert next(line for line in lines if line.startswith("2.7.1")).split()[1:8] == [
-        "ok",
-        ".",
-        "[ok~]",
-        ".",
-        ".",
-        "drv",
-        "old",
-    ]
+    assert "2.7.1 ok . [ok~] . . drv old . . . ." in [" ".join(line.split()) for line in lines]

@@ -147,6 +147,20 @@ class TestUsersPackages:
         assert ran.target["packages"] == ["torch==2.14.0+cu126", "torchvision==0.29.0+cu126"]
         assert pins(repo)["engine"] == "2.0" and "Not 2.14.1: the other packages need" in ran.err
 
+    def test_they_may_pair_torch_with_a_later_companion_that_accepts_it(self, envgen, pypi):
+        wheel(pypi.folder, "engine", "3.0", ["torch==2.14.0", "torchvision==0.29.2"])
+        wheel(pypi.folder, "torchvision", "0.29.2", ["torch>=2.14.0"], LINUX)
+        target = envgen("lock", "-n", "env", *ADA, "engine", "--json").target
+        assert target["packages"] == ["torch==2.14.0", "torchvision==0.29.2"]
+
+    def test_the_first_named_gets_its_newest_however_many_conflicts_that_takes(self, envgen, repo, pypi):
+        for minor in range(12):
+            wheel(pypi.folder, "first", f"1.{minor}", [f"shared=={minor + 1}"] if minor else [])
+            wheel(pypi.folder, "second", f"1.{minor}", ["shared>20"] if minor > 2 else [])
+            wheel(pypi.folder, "shared", str(minor * 3))
+        envgen("lock", "-n", "env", *ADA, "first", "second")
+        assert (pins(repo)["first"], pins(repo)["second"]) == ("1.11", "1.2")
+
     def test_they_choose_again_after_a_step_down(self, envgen, repo):
         ran = envgen("lock", "-n", "env", *PASCAL, "engine", "--no-pytorch-index", "--json")
         assert (ran.build, pins(repo)["engine"]) == ("2.7.1+cu126", "1.0")

@@ -1,0 +1,12 @@
+"""`envgen plan` beside `rigsolve solve`. Install both with pip into one environment, and run this with its Python."""
+
+from measuring import BIN, medians, run
+
+COMMANDS = {
+    "envgen": [BIN / "envgen", "plan", "--gpu", "A100", "--driver", "550.54", "--python", "3.11"],
+    "rigsolve": [BIN / "rigsolve", "solve", "--want", "torch", "--target", "A100,driver=550.54,python=3.11,linux"],
+}
+
+seconds = medians({name: lambda command=command: run(command)[0] for name, command in COMMANDS.items()}, rounds=21)
+print(f"ratio {seconds['envgen'] / seconds['rigsolve']:.2f}")
+print(", ".join(f"{name} {run(command)[1]:.0f} MB" for name, command in COMMANDS.items()))
