@@ -16,6 +16,7 @@ def dotted(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in text.split("."))
 
 
+@cache
 def reaches(have: str, need: str) -> bool:
     """Whether `have` is at least `need`. A shorter `have` names a series and stands for its newest."""
     parts = dotted(have)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ _HOW = "On that machine run `envgen detect --json`, or `nvidia-smi`, and save al
 
 def parse_host(text: str, origin: str, matrix: Matrix, platform: str | None, own_os: str) -> Reading:
     """`platform` overrides what the text says; `own_os` stands in where neither names a system."""
+    text = re.sub(r"(?m)^```\w*$", "", text)
     if text.lstrip().startswith(("{", "[{")):
         return Reading(_from_json(text, origin, platform))
     report = parse_report(text)
@@ -53,7 +55,7 @@ def _from_report(report: Report, origin: str, matrix: Matrix, platform: str | No
 def _from_json(text: str, origin: str, platform: str | None) -> Host:
     try:
         # Numbers stay text, or a glibc of 2.30 would become 2.3.
-        data = _tidy(json.loads(text, parse_float=str, parse_int=str))
+        data = _tidy(json.loads(text, parse_float=str, parse_int=str, parse_constant=str))
         if isinstance(data, dict):
             if int(data.pop("format", FORMAT)) > FORMAT:
                 raise BadInput("It was written by a newer envgen.", "Upgrade envgen.")

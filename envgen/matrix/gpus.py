@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from envgen.versions import dotted
 
+# People write rtx4090 and 1080ti as one word.
+_WORD = re.compile(r"(?:rtx|gtx|gt|mx)(?=\d)|\d+(?=ti\b|super\b)|[a-z0-9]+")
 _CUT = re.compile(r"(\.\.\.|\u2026)\s*$")
 
 
@@ -38,9 +40,8 @@ def is_cut_off(name: str) -> bool:
 
 def _key(name: str) -> str:
     """Lower-case words, without the vendor's prefixes, which drivers and people leave out at will."""
-    text = re.sub(r"\bmig \d+g.*|\bnvidia\b|\bgeforce\b", " ", _CUT.sub("", name).lower())
-    text = re.sub(r"\b(rtx|gtx|gt|mx)(?=\d)|(\d)(?=ti\b|super\b)", r"\g<0> ", text)
-    return " ".join(re.findall(r"[a-z0-9]+", text))
+    words = _WORD.findall(name.lower().partition(" mig ")[0])
+    return " ".join(word for word in words if word not in ("nvidia", "geforce"))
 
 
 class Catalogue:

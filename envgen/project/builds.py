@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -68,6 +67,8 @@ class BuildFolder(Struct, frozen=True):
 
 def text_hash(text: str) -> str:
     """Blind to line ends, blank lines and trailing spaces, which editors and git change unasked."""
+    from hashlib import sha256
+
     return sha256("\n".join(line.rstrip() for line in text.splitlines() if line.strip()).encode()).hexdigest()
 
 

@@ -52,6 +52,7 @@ def read(envgen, repo, data, *flags):
         (WINDOWS_TABLE, {"os": "windows", "driver": "610.10", "cuda": "13.3"}, ["12.0"]),
         (WSL_TABLE, {"os": "linux", "wsl": True, "driver": "551.23"}, ["8.6"]),
         (COLLECT_ENV, {"os": "windows", "driver": "537.13", "cuda": None}, ["7.5"]),
+        ('```json\n{"os": "macos", "arch": "aarch64"}\n```', {"arch": "arm64"}, []),
         (CENTOS, {"os": "linux", "glibc": None, "gpus": None}, []),
         ("OS: Ubuntu 22.04 (aarch64)\nLibc version: glibc-2.35\n", {"arch": "aarch64", "glibc": "2.35"}, []),
         (
@@ -113,6 +114,7 @@ def test_flags_complete_a_report(envgen, repo):
         ('{"os": "plan9", "arch": "x86_64"}', 2, "no builds for the platform"),
         ('{"format": 2, "os": "linux", "arch": "x86_64"}', 2, "newer envgen"),
         ('{"a":' * 100_000, 2, "not valid host JSON"),
+        ('{"format": Infinity}', 2, "not valid host JSON"),
         ("", 2, "not host JSON"),
         (bytes(range(256)), 2, "host.txt is not"),
         (b"x" * 5 * 2**20, 2, "larger than"),
