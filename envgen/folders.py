@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from envgen.errors import BadInput
+
 
 def shipped(name: str) -> Path:
     """`matrices` or `templates`: inside the installed package, or beside it in a checkout."""
@@ -27,7 +29,10 @@ def cache_dir() -> Path:
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(path).expanduser().resolve()
+    try:
+        return Path(path).expanduser().resolve()
+    except (RuntimeError, ValueError) as error:
+        raise BadInput(f"{os.fspath(path)!r} is not a usable path: {error}", "Give it in full.") from error
 
 
 def key_of(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,17 +12,28 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
+def _yaml_text(text: str) -> str:
+    """Unquoted only where no reader could take it for anything but that text."""
+    word = re.fullmatch(r"[A-Za-z](?:[\w.*+=<>!~,|/ -]|:(?=\S))*(?<! )", text, re.ASCII)
+    if word and text.lower() not in ("y", "n", "yes", "no", "on", "off", "true", "false", "null"):
+        return text
+    escaped = text.encode("unicode_escape").decode().replace('"', r"\"")
+    return f'"{escaped}"'
+
+
 @cache
 def _environment() -> Environment:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    return Environment(
+    environment = Environment(
         loader=FileSystemLoader(shipped("templates")),
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["yaml"] = _yaml_text
+    return environment
 
 
 def fill(template: str, /, **values: object) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from platformdirs import user_cache_dir
 
 from envgen.cli import invoke
 from envgen.host import system
@@ -35,13 +36,22 @@ def nvml_library(tmp_path_factory):
 def repo(request, tmp_path, monkeypatch, nvml_library):
     real = request.node.get_closest_marker("real")
     for name in list(os.environ):
-        if name.startswith(("PIP_", "ENVGEN_", "CUDA_", "CONDA", "MAMBA")) or (name.startswith("UV_") and not real):
+        if name.startswith(("PIP_", "ENVGEN_", "CUDA_", "CONDA", "MAMBA", "JUPYTER")) or (
+            name.startswith("UV_") and not real
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("ENVGEN_NO_PYTORCH_INDEX", "1")
     monkeypatch.setenv("ENVGEN_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("ENVGEN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    if real and "UV_CACHE_DIR" not in os.environ:
+        monkeypatch.setenv("UV_CACHE_DIR", user_cache_dir("uv", appauthor=False))
+    for name in ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    monkeypatch.setattr("envgen.host.conda.find_conda", lambda: None)
+    monkeypatch.setattr("envgen.sources.condarc.SYSTEM_FOLDERS", [])
     if not real:
         monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")

@@ -1,4 +1,4 @@
-"""The kinds of environment, behind one protocol. Only this package knows uv and rattler."""
+"""The kinds of environment, behind one protocol. Only this package knows uv, rattler and conda-lock."""
 
 from __future__ import annotations
 
@@ -6,6 +6,14 @@ from envgen.backends.protocol import Backend, Context
 
 
 def backend_for(name: str, context: Context) -> Backend:
+    if name == "conda":
+        from envgen.backends.conda import CondaBackend
+
+        return CondaBackend(context)
+    if name == "conda-pip":
+        from envgen.backends.conda_pip import CondaPipBackend
+
+        return CondaPipBackend(context)
     from envgen.backends.pip import PipBackend
 
-    return {"pip": PipBackend}[name](context)
+    return PipBackend(context)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envgen.errors import EnvgenError
 from envgen.host.pythons import COMPLETE, fetched_pythons, installed_pythons, interpreter_in
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
-from envgen.sources.config import Network
 from envgen.versions import series
+
+if TYPE_CHECKING:
+    from envgen.backends.conda_engine import CondaEngine
 
 # A 32-bit or free-threaded Python takes none of the locked wheels.
 _PROBE = (
@@ -20,12 +24,12 @@ _PROBE = (
 )
 
 
-def provide_python(version: str, network: Network, progress: Progress) -> Path:
+def provide_python(version: str, engine: Callable[[], CondaEngine], progress: Progress) -> Path:
     """`version` is a series, such as 3.12, or an exact release."""
     for candidate in installed_pythons().get(series(version), ()):
         if _serves(candidate, version):
             return candidate
-    return _fetch(version, network, progress)
+    return _fetch(version, engine, progress)
 
 
 def _serves(python: Path, version: str) -> bool:
@@ -38,10 +42,8 @@ def _serves(python: Path, version: str) -> bool:
     return usable == "True" and (found == version or (series(found) == version and found not in avoided))
 
 
-def _fetch(version: str, network: Network, progress: Progress) -> Path:
+def _fetch(version: str, engine: Callable[[], CondaEngine], progress: Progress) -> Path:
     from filelock import FileLock
-
-    from envgen.backends.rattler_process import run_rattler
 
     prefix = fetched_pythons() / version
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -49,10 +51,8 @@ def _fetch(version: str, network: Network, progress: Progress) -> Path:
     with FileLock(prefix.with_name(f"{version}.lock")):
         if not ((prefix / COMPLETE).exists() and _serves(interpreter_in(prefix), version)):
             shutil.rmtree(prefix, ignore_errors=True)
-            avoided = "".join(f",!={each}" for each in load_matrix().avoided_pythons if series(each) == version)
-            job = {"task": "python", "spec": f"python {version}.*{avoided}", "prefix": str(prefix)}
             try:
-                run_rattler(job, network, progress)
+                _install(version, engine(), prefix)
             except EnvgenError as error:
                 raise type(error)(
                     f"Python {version} is not installed, and cannot be fetched from conda-forge. {error.message}",
@@ -61,3 +61,18 @@ def _fetch(version: str, network: Network, progress: Progress) -> Path:
             (prefix / COMPLETE).touch()
     progress.step("Python", f"{version} from conda-forge, kept in {prefix}")
     return interpreter_in(prefix)
+
+
+def _install(version: str, engine: CondaEngine, prefix: Path) -> None:
+    from envgen.backends.conda_engine import Problem, virtual_packages
+    from envgen.backends.conda_install import install_packages
+    from envgen.backends.conda_lockfile import CondaLock
+    from envgen.host.system import this_system
+    from envgen.sources.channels import CONDA_FORGE
+
+    system = this_system()
+    avoided = "".join(f",!={each}" for each in load_matrix().avoided_pythons if series(each) == version)
+    specs = (f"python {version}.*{avoided}",)
+    packages = engine.solve(Problem((engine.require(CONDA_FORGE),), system.platform, specs, virtual_packages([system])))
+    lock = CondaLock(tuple(packages), (CONDA_FORGE,), specs, sum(package.size for package in packages))
+    install_packages(engine, lock, prefix, prefix)

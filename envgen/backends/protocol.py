@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from envgen.host.model import Host
+from envgen.matrix.builds import Build
 from envgen.progress import Progress
 from envgen.project.builds import BuildFolder
 from envgen.project.layout import Project
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Choice
 from envgen.resolve.request import Request
+from envgen.versions import dotted
 
 
 class Context(Struct, frozen=True):
@@ -27,12 +29,26 @@ class Context(Struct, frozen=True):
 
 
 class Locked(Struct, frozen=True):
+    #: They take the place of rendered files of the same name.
     files: dict[str, str]
     #: The oldest glibc or macOS on which all its packages run, if they need any.
     system: str | None
     package_count: int
     download_bytes: int
     warnings: tuple[str, ...] = ()
+    #: The GPUs that it serves, where a library in it serves fewer than torch does.
+    sass: tuple[str, ...] | None = None
+    #: The packages that it was solved with and leaves to another installer.
+    relies_on: tuple[str, ...] = ()
+
+    def joined(self, other: Locked) -> Locked:
+        return replace(
+            self,
+            files={**self.files, **other.files},
+            system=max(filter(None, (self.system, other.system)), key=dotted, default=None),
+            package_count=self.package_count + other.package_count,
+            download_bytes=self.download_bytes + other.download_bytes,
+        )
 
 
 class Lacking(Struct, frozen=True):
@@ -41,6 +57,8 @@ class Lacking(Struct, frozen=True):
     #: For each source that has something else in its place, what that is.
     notes: tuple[str, ...] = ()
     cpu_only: bool = False
+    #: The same build for another Python, where a source has that and the request allows it.
+    instead: Build | None = None
 
 
 class Backend(Protocol):
@@ -53,19 +71,22 @@ class Backend(Protocol):
     def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
         """The part of the plan that the newest versions of the user's packages accept. Never empty."""
 
-    def lock(self, choice: Choice, hosts: Sequence[Host], earlier: Sequence[BuildFolder]) -> Locked:
+    def lock(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:
         """Solve for a build that is not lacking, keeping the versions in `earlier` where they still fit."""
 
     def default_prefix(self) -> Path: ...
 
-    def prepare(self, build: BuildFolder, staging: Path) -> None:
-        """Do all the downloading, and make the folder `staging`, which then becomes the environment."""
+    def prepare(self, build: BuildFolder, staging: Path, prefix: Path) -> None:
+        """Do all the downloading, and make the folder `staging`, which is then renamed to `prefix`."""
 
     def finish(self, build: BuildFolder, prefix: Path) -> None:
         """Do what can only be done in the environment's final place."""
 
     def is_whole(self, build: BuildFolder, prefix: Path) -> bool:
         """A quick look at whether every locked package is still there."""
+
+    def set_listed(self, prefix: Path, listed: bool) -> None:
+        """Tell other tools that the environment has come or gone."""
 
     def python(self, prefix: Path) -> Path: ...
 

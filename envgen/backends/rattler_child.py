@@ -1,38 +1,230 @@
-"""The only code that calls rattler. It reads a job as JSON, and prints the result as JSON."""
+"""The only code that calls rattler. It reads one job a line as JSON, and answers each with a line.
+
+It is a process of its own because rattler's threads can crash an interpreter that is exiting.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import os
+import queue
+import re
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
 import rattler
+from rattler.networking import AddHeadersMiddleware, MirrorMiddleware, RetryMiddleware
+from rattler.package_streaming import PackageArchive
+
+Job = dict[str, Any]
+_output = threading.Lock()
+_gateways: dict[str, rattler.Gateway] = {}
+#: It limits a whole request, so it suits repodata and not packages.
+_REPODATA_SECONDS = 900
 
 
-async def _python(job: dict[str, Any]) -> None:
-    cache = Path(job["cache"])
-    records = await rattler.solve(
-        ["conda-forge"],
-        [rattler.MatchSpec(job["spec"])],
-        gateway=rattler.Gateway(cache / "repodata"),
-        virtual_packages=rattler.VirtualPackage.detect(),
+def _say(**message: object) -> None:
+    with _output:
+        sys.stdout.write(json.dumps(message) + "\n")
+        sys.stdout.flush()
+
+
+def _client(job: Job, timeout: int | None = None) -> rattler.Client:
+    """Credentials are added on the way out, because rattler stores the addresses that it is given."""
+    access = job["access"]
+    if access["unchecked"] and not access["headers"]:
+        config = "tls-no-verify = true\n[mirrors]\n" + "".join(
+            f"{json.dumps(plain)} = {json.dumps(secret)}\n" for plain, secret in access["tokens"].items()
+        )
+        return rattler.Client.from_config(rattler.Config.from_toml(config), timeout=timeout)
+
+    def headers(host: str, path: str) -> dict[str, str] | None:
+        found = (value for server, start, value in access["headers"] if server == host and path.startswith(start))
+        return next(({"Authorization": value} for value in found), None)
+
+    layers: list[Any] = [RetryMiddleware(3)]
+    layers += [MirrorMiddleware(access["tokens"])] if access["tokens"] else []
+    layers += [AddHeadersMiddleware(headers)] if access["headers"] else []
+    return rattler.Client(layers, timeout=timeout)
+
+
+def _gateway(job: Job) -> rattler.Gateway:
+    key = json.dumps(job["access"])
+    if key not in _gateways:
+        _gateways[key] = rattler.Gateway(Path(job["cache"], "repodata"), client=_client(job, _REPODATA_SECONDS))
+    return _gateways[key]
+
+
+def _plain(record: rattler.RepoDataRecord) -> dict[str, object]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "build": str(record.build),
+        "url": record.url,
+        "sha256": record.sha256.hex() if record.sha256 else "",
+        "md5": record.md5.hex() if record.md5 else "",
+        "size": record.size or 0,
+        "depends": record.depends,
+    }
+
+
+def _record(package: Job) -> rattler.RepoDataRecord:
+    channel, subdir, filename = package["url"].rsplit("/", 2)
+    number = re.search(r"(?:^|_)(\d{1,9})(?:_[a-z]\w*)?$", package["build"])
+    record = rattler.PackageRecord(
+        package["name"],
+        package["version"],
+        rattler.BuildString(package["build"]),
+        int(number[1]) if number else 0,
+        subdir,
+        depends=package["depends"],
+        sha256=bytes.fromhex(package["sha256"]) or None,
+        md5=bytes.fromhex(package["md5"]) or None,
     )
-    await rattler.install(records, job["prefix"], cache_dir=cache / "pkgs", show_progress=False)
+    return rattler.RepoDataRecord(record, filename, package["url"], channel)
+
+
+async def _found(job: Job, specs: list[str]) -> list[rattler.RepoDataRecord]:
+    matches = [rattler.MatchSpec(spec) for spec in specs]
+    answer = await _gateway(job).query(job["channels"], [job["subdir"], "noarch"], matches, recursive=False)
+    return [record for records in answer for record in records]
+
+
+async def alias(job: Job) -> str:
+    return rattler.Channel("name").base_url.removesuffix("/name/")
+
+
+async def query(job: Job) -> list[dict[str, object]]:
+    """Newest first."""
+    return [_plain(record) for record in sorted(await _found(job, job["specs"]), key=lambda r: r.version, reverse=True)]
+
+
+async def solve(job: Job) -> list[dict[str, object]]:
+    preferred: dict[str, str] = job["preferred"]
+    known = await _found(job, list(preferred)) if preferred else []
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build))
+        for name, version, build in job["virtual"]
+    ]
+    records = await rattler.solve(
+        job["channels"],
+        [rattler.MatchSpec(spec) for spec in job["specs"]],
+        gateway=_gateway(job),
+        platforms=[job["subdir"], "noarch"],
+        locked_packages=list(
+            {r.name.normalized: r for r in known if preferred[r.name.normalized] == r.file_name}.values()
+        ),
+        virtual_packages=virtual,
+        constraints=[rattler.MatchSpec(spec) for spec in job["constraints"]],
+    )
+    return [_plain(record) for record in records]
+
+
+async def distributions(job: Job) -> list[list[str]]:
+    """For each package, the stems of the Python metadata folders in it, read by range requests where possible."""
+    client, turns = _client(job, _REPODATA_SECONDS), asyncio.Semaphore(16)
+
+    async def read(url: str, path: str | None) -> list[str]:
+        async with turns:
+            archive = await (PackageArchive.from_path(path) if path else PackageArchive.from_url(client, url))
+            listing = await archive.read_file("info/paths.json") or await archive.read_file("info/files") or b""
+        return sorted(
+            set(re.findall(r"site-packages/([^/\"\n]+)\.(?:dist|egg)-info\b", listing.decode(errors="replace")))
+        )
+
+    return await asyncio.gather(*(read(url, path) for url, path in job["files"]))
+
+
+class _Watch(rattler.InstallerReporter):
+    """Reports progress, and ends the process when downloads are due and no byte comes."""
+
+    def __init__(self, patience: float) -> None:
+        self.names: dict[int, str] = {}
+        self.bytes: dict[int, tuple[int, int]] = {}
+        self.validating: set[int] = set()
+        self.active = time.monotonic()
+        self.over = threading.Event()
+        threading.Thread(target=self._watch, args=(patience,), daemon=True).start()
+
+    def _watch(self, patience: float) -> None:
+        while not self.over.wait(0.25):
+            sizes = list(self.bytes.values())
+            if sizes:
+                _say(done=sum(done for done, _ in sizes), total=sum(total for _, total in sizes))
+            waiting = [name for index, name in list(self.names.items()) if index not in self.validating]
+            if self.validating or not waiting:
+                self.active = time.monotonic()
+            elif time.monotonic() - self.active > patience:
+                _say(error=f"the download of {waiting[0]} has stalled", kind="Stalled", package=waiting[0])
+                os._exit(0)
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        self.names[operation] = package_name
+        return operation
+
+    def on_validate_start(self, cache_entry: int) -> int:
+        self.validating.add(cache_entry)
+        return cache_entry
+
+    def on_validate_complete(self, validate_idx: int) -> None:
+        self.validating.discard(validate_idx)
+
+    def on_download_start(self, cache_entry: int) -> int:
+        self.validating.discard(cache_entry)
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self.bytes[download_idx] = progress, total or progress
+        self.active = time.monotonic()
+
+    def on_download_completed(self, download_idx: int) -> None:
+        self.names.pop(download_idx, None)
+
+    def on_populate_cache_complete(self, cache_entry: int) -> None:
+        self.names.pop(cache_entry, None)
+        self.validating.discard(cache_entry)
+
+
+async def install(job: Job) -> None:
+    # Every cached file is hashed again, since editing one through an environment's hard link damages the cache.
+    layer = rattler.PackageCacheLayer(Path(job["cache"], "pkgs")).with_validation_mode(rattler.ValidationMode.full())
+    watch = _Watch(job["patience"])  # type: ignore[abstract]
+    try:
+        await rattler.install(
+            [_record(package) for package in job["packages"]],
+            job["staging"],
+            alternative_target_prefix=job["prefix"],
+            package_cache=rattler.PackageCache.from_layers([layer]),
+            client=_client(job),
+            execute_link_scripts=False,
+            reporter=watch,
+        )
+    finally:
+        watch.over.set()
 
 
 def main() -> None:
-    answer: dict[str, object]
-    try:
-        answer = {"result": asyncio.run(_python(json.load(sys.stdin)))}
-    except Exception as error:
-        answer = {"error": str(error)}
-    sys.stdout.write(json.dumps(answer) + "\n")
-    sys.stdout.flush()
-    # A normal exit races with rattler's threads, and crashes about one run in ten.
-    os._exit(0)
+    jobs: queue.Queue[Job] = queue.Queue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            jobs.put(json.loads(line))
+        # The parent is gone, or done. A normal exit would race with rattler's threads.
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    tasks = {task.__name__: task for task in (alias, query, solve, distributions, install)}
+    loop = asyncio.new_event_loop()
+    while True:
+        job = jobs.get()
+        try:
+            _say(result=loop.run_until_complete(tasks[job["task"]](job)))
+        except Exception as error:
+            _say(error=str(error), kind=type(error).__name__)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,121 @@
-"""Running rattler in a child process, because it can crash an interpreter that is exiting."""
+"""Talking to the process that runs rattler."""
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from envgen.backends.uv_process import network_variables
-from envgen.errors import InstallFailed, SourceFailed
+from envgen.errors import redact
 from envgen.folders import cache_dir
 from envgen.progress import Progress
 from envgen.sources.config import Network
 
 
-def run_rattler(job: Mapping[str, object], network: Network, progress: Progress) -> Any:
-    outcome = subprocess.run(
-        [sys.executable, "-m", "envgen.backends.rattler_child"],
-        input=json.dumps({**job, "cache": str(cache_dir() / "conda")}).encode(),
-        capture_output=True,
-        env={**os.environ, **network_variables(network)},
-        cwd=Path(__file__).parents[2],
-    )
-    if outcome.returncode or not outcome.stdout:
-        raise InstallFailed(f"rattler crashed: {outcome.stderr.decode(errors='replace')[-300:]}", "Try again.")
-    answer = json.loads(outcome.stdout.splitlines()[-1])
-    if "error" in answer:
-        raise SourceFailed(answer["error"], "Try again.")
-    return answer["result"]
+class CondaPackage(Struct, frozen=True):
+    name: str
+    version: str
+    build: str
+    url: str
+    sha256: str
+    md5: str
+    depends: tuple[str, ...]
+    size: int = 0
+
+    @property
+    def filename(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}"
+
+
+class RattlerFailed(Exception):
+    """For the caller to put into words. `kind` is the name of rattler's exception."""
+
+    def __init__(self, kind: str, text: str, package: str | None = None) -> None:
+        self.kind, self.text, self.package = kind, redact(text).strip(), package
+        super().__init__(self.text)
+
+
+def conda_cache() -> Path:
+    return cache_dir() / "conda"
+
+
+class Rattler:
+    """Started at once, so that its imports overlap with the caller's; started again if it has died."""
+
+    def __init__(self, network: Network, progress: Progress) -> None:
+        self._network, self._progress = network, progress
+        self._child = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-m", "envgen.backends.rattler_child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **network_variables(self._network)},
+            cwd=Path(__file__).parents[2],
+        )
+
+    def default_alias(self) -> str:
+        """The address under which conda's named channels lie, as rattler knows it."""
+        return str(self.ask("alias"))
+
+    def ask(self, task: str, places: Iterable[str] = (), **job: object) -> Any:
+        """`places` are the addresses with their credentials; `job` names them without."""
+        if self._child.poll() is not None:
+            self.close()
+            self._child = self._start()
+        child = self._child
+        assert child.stdin and child.stdout
+        job.update(task=task, cache=str(conda_cache()), access=self._access(places))
+        with suppress(OSError):
+            child.stdin.write(json.dumps(job).encode() + b"\n")
+            child.stdin.flush()
+        for line in child.stdout:
+            message = json.loads(line) if line.startswith(b"{") else {}
+            if "result" in message:
+                return message["result"]
+            if "error" in message:
+                if message["kind"] in ("Stalled", "InstallerError"):
+                    # Its other downloads would go on.
+                    self.close()
+                raise RattlerFailed(message["kind"], message["error"], message.get("package"))
+            if "total" in message:
+                self._progress.working("Downloading conda packages", message["done"], message["total"])
+        raise RattlerFailed("Crash", f"rattler ended with status {child.wait()}")
+
+    def _access(self, places: Iterable[str]) -> dict[str, object]:
+        headers, tokens = [], {}
+        for place in places:
+            from requests.utils import get_auth_from_url, get_netrc_auth
+
+            from envgen.sources.http import public
+
+            parts = urlsplit(place)
+            login = get_auth_from_url(place) if parts.username else get_netrc_auth(place)
+            if login:
+                secret = base64.b64encode(":".join(login).encode()).decode()
+                headers.append((parts.hostname, parts.path, f"Basic {secret}"))
+            with_token = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            if with_token != public(place):
+                tokens[public(place)] = [with_token]
+        return {"headers": headers, "tokens": tokens, "unchecked": "*" in self._network.trusted_hosts}
+
+    def close(self) -> None:
+        self._child.kill()
+        with suppress(OSError, ValueError):
+            self._child.communicate()

@@ -33,6 +33,12 @@ class Entry(Struct, frozen=True):
     via: tuple[str, ...] = ()
 
     @property
+    def release(self) -> str | None:
+        """The version, also where only a wheel's address tells it."""
+        wheel = re.search(r"/[^/-]+-([^/-]+)-[^/]+\.whl$", unquote(self.url or ""))
+        return self.version or (wheel[1] if wheel else None)
+
+    @property
     def requirement(self) -> str:
         if self.url and self.url.startswith("file:") and not self.url.startswith("file://"):
             return f"-e {self.url}" if self.editable else self.url

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -37,20 +37,27 @@ class WheelInstaller:
         self._special = set(re.findall(r"^--find-links \S+/([\w.-]+)/$", text, re.MULTILINE))
         self._special |= {entry.name for entry in self._entries if entry.url and entry.name in self._family}
 
-    def install(self, where: Sequence[str], destination: Path) -> None:
-        """`where` are uv's options that name the environment, which is at or near `destination`."""
-        options = [*where, "--require-hashes"]
-        self._progress.working("Installing")
-        if self._uv([self._line(entry, self._special) for entry in self._entries], [*options, "--offline"]).status:
-            size = self._build.record.download_bytes
-            self._progress.step("Download", f"up to {size_text(size)}, less what is in uv's cache")
-            cache = run_uv(["cache", "dir"], self._router.sources.network).output.strip()
-            check_space(size * _UNPACKED_PER_BYTE, Path(cache).absolute(), destination)
-            self._succeed([self._line(entry, self._special | self._family) for entry in self._entries], options)
-
-    def install_unhashed(self, where: Sequence[str]) -> None:
+    def install(self, python: Path, prefix: Path, size: int) -> None:
+        """`size` is what would have to be downloaded with an empty cache."""
+        where = ["--python", str(python)]
+        self._install_hashed(where, prefix, size)
         if entries := parse_entries(self._build.files.get(UNHASHED_FILE, "")):
             self._succeed([self._line(entry, set()) for entry in entries], where)
+
+    def fetch(self, python: Path, staging: Path, size: int) -> None:
+        """Fill uv's cache, by installing into a folder that is thrown away."""
+        with TemporaryDirectory(dir=staging, ignore_cleanup_errors=True) as target:
+            self._install_hashed(["--python", str(python), "--target", target], staging, size)
+
+    def _install_hashed(self, where: Sequence[str], destination: Path, size: int) -> None:
+        options = [*where, "--require-hashes"]
+        self._progress.working("Installing wheels")
+        if self._uv([self._line(entry, self._special) for entry in self._entries], [*options, "--offline"]).status:
+            if size:
+                self._progress.step("Download", f"up to {size_text(size)} of wheels, less what is in uv's cache")
+                cache = run_uv(["cache", "dir"], self._router.sources.network).output.strip()
+                check_space(size * _UNPACKED_PER_BYTE, Path(cache).absolute(), destination)
+            self._succeed([self._line(entry, self._special | self._family) for entry in self._entries], options)
 
     def _line(self, entry: Entry, looked_up: set[str]) -> str:
         """The entry as uv must be given it here."""
@@ -64,7 +71,7 @@ class WheelInstaller:
             return str(replace(entry, url=fetched.as_uri()))
         if entry.name in looked_up:
             needs, python = self._build.record.needs, self._build.record.target.python
-            version = entry.version or unquote(url or "").rpartition("/")[2].split("-")[1]
+            version = entry.release or "0"
             interpreter = Interpreter(needs.platform, python)
             place, file = find_locked(self._router, needs.variant, entry.name, version, entry.hashes, interpreter)
             if entry.name in self._special or place.url != self._router.main_index:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,15 +12,14 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from envgen.backends.protocol import Context, Lacking, Locked
-from envgen.backends.requirements import LOCK_FILE, UNHASHED_FILE, Entry, relative_url, versions_in
+from envgen.backends.requirements import LOCK_FILE, UNHASHED_FILE, Entry, path_of, relative_url, versions_in
 from envgen.backends.wheel_request import WheelRequest
 from envgen.backends.wheel_solver import NoSolution, Solver, interpreter_for
 from envgen.backends.wheel_steering import allowed_releases, steer
 from envgen.errors import LockFailed
-from envgen.host.model import Host
 from envgen.matrix.builds import PYTORCH_INDEX, Cap
 from envgen.project.builds import BuildFolder
-from envgen.resolve.packages import has_credentials
+from envgen.resolve.packages import Package, has_credentials, normalise
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Choice
 from envgen.resolve.request import STARTER_PACKAGES
@@ -29,7 +29,7 @@ from envgen.sources.family import Search, find_build
 from envgen.sources.http import local_path
 from envgen.sources.pages import File
 from envgen.sources.routing import Router
-from envgen.sources.wheels import Interpreter, hashed, sha256_of, size_of
+from envgen.sources.wheels import Interpreter, hashed, requirements_in, sha256_of, size_of
 from envgen.templating import fill
 from envgen.versions import dotted
 
@@ -41,46 +41,60 @@ class WheelLocker:
         self._context, self._router = context, router
         self._request = WheelRequest(context)
         self._solver = Solver(router)
-        self._searches: dict[Choice, Search] = {}
+        self._searches: dict[tuple[object, ...], Search] = {}
         self._steered: dict[str, str] = {}
 
     def close(self) -> None:
         self._solver.close()
 
     def lacks(self, choice: Choice) -> Lacking | None:
-        if choice not in self._searches:
+        if _key(choice) not in self._searches:
             versions = {pin.name: pin.version for pin in choice.pins}
             free = [pin.name for pin in choice.pins if pin.variant_free]
             interpreter = Interpreter(choice.build.platform, choice.python)
             search = find_build(self._router, choice.build, versions, free, interpreter, self._context.progress)
-            self._searches[choice] = search
+            self._searches[_key(choice)] = search
             for note in search.notes if search.files else ():
                 self._context.progress.step("Source", note)
-        search = self._searches[choice]
+        search = self._searches[_key(choice)]
         return None if search.files else Lacking(tuple(search.notes), search.cpu_only)
 
-    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
+    def requirements_of_torch(self, choice: Choice) -> list[Package]:
+        """Of a build that is not lacking."""
+        declared = requirements_in(
+            self._searches[_key(choice)].files["torch"], self._router.pages.client, self._context.progress
+        )
+        return [Package(str(each), normalise(each.name), each) for each in declared if "extra" not in str(each.marker)]
+
+    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder], provided: Mapping[str, str] | None = None) -> Plan:
         if not plan.wanted.has_others:
             return plan
         asked = [package for package in self._request.others if package.text not in STARTER_PACKAGES]
-        plan, self._steered = steer(plan, self._request.other_lines(), asked, _preferred(earlier), self._solver)
+        stubs = {name: [self._solver.stub(name, version)] for name, version in (provided or {}).items()}
+        asked = [package for package in asked if package.name not in stubs]
+        plan, self._steered = steer(plan, self._request.other_lines(), asked, stubs, _preferred(earlier), self._solver)
         return plan
 
     def lock(
         self,
         choice: Choice,
-        hosts: Sequence[Host],
         earlier: Sequence[BuildFolder],
         provided: Mapping[str, str] | None = None,
     ) -> Locked:
         """`provided` are packages that the environment already has: they are solved with, and left out."""
         provided = provided or {}
-        solver, search = self._solver, self._searches[choice]
-        interpreter = interpreter_for(choice.build, choice.python, hosts)
+        solver, search = self._solver, self._searches[_key(choice)]
+        interpreter = interpreter_for(choice.build, choice.python, choice.hosts)
         fixed = {name: [file] for name, file in search.files.items()}
         fixed.update({name: [solver.stub(name, version)] for name, version in provided.items()})
         runtime = self._runtime_files(choice, search, interpreter)
-        fixed.update({name: [*solver.files(name, interpreter), *files] for name, files in runtime.items()})
+        fixed.update(
+            {
+                name: [*solver.files(name, interpreter), *files]
+                for name, files in runtime.items()
+                if name not in provided
+            }
+        )
         lines = self._request.lines(choice, None)
         # Without a pip of its own, `pip install` in the activated environment would be another one's.
         if "pip" not in provided and solver.files("pip", interpreter):
@@ -104,7 +118,8 @@ class WheelLocker:
             for name, found in files.items()
             if not found[0].tags
         ]
-        return self._written(choice, entries, files, on_index, interpreter, warnings)
+        locked = self._written(choice, entries, files, on_index, interpreter, warnings)
+        return replace(locked, relies_on=tuple(entry.name for entry in solved if entry.name in provided))
 
     def _runtime_files(self, choice: Choice, search: Search, interpreter: Interpreter) -> dict[str, list[File]]:
         """Versions of Triton that only PyTorch publishes. Its other runtime packages all come from PyPI."""
@@ -187,7 +202,7 @@ class WheelLocker:
         loose = [entry for entry in final if not entry.hashes]
         for entry in loose:
             how = "is a folder, installed in place" if entry.editable else "is pinned by its commit"
-            warnings.append(f"{entry.name or unquote(entry.url or '')} has no hash: it {how} ({UNHASHED_FILE}).")
+            warnings.append(f"{entry.name or self._from_root(entry, folder)} has no hash: it {how} ({UNHASHED_FILE}).")
         values = self._request.template_values(choice, [name for name in on_index if name not in by_url])
         texts = {LOCK_FILE: fill("requirements.txt.j2", **values, entries=[e for e in final if e.hashes], loose=loose)}
         if loose:
@@ -197,6 +212,9 @@ class WheelLocker:
         needs = [min((interpreter.system_needed(f) or "0" for f in found), key=dotted) for found in files.values()]
         system = max(needs, key=dotted)
         return Locked(texts, None if system == "0" else system, len(final), size, tuple(warnings))
+
+    def _from_root(self, entry: Entry, folder: Path) -> str:
+        return os.path.relpath(path_of(entry.url or "", folder), self._context.project.root)
 
     def _direct(self, entry: Entry, folder: Path) -> Entry:
         """A git, URL or path requirement, pinned as tightly as its kind allows."""
@@ -212,6 +230,10 @@ class WheelLocker:
         if not digest:
             _, digest = self._router.pages.client.download(url, Path(unquote(url)).name, self._context.progress)
         return replace(entry, hashes=(digest,))
+
+
+def _key(choice: Choice) -> tuple[object, ...]:
+    return choice.build, choice.python, choice.pins
 
 
 def _preferred(earlier: Sequence[BuildFolder]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from envgen.backends import toolkit
 from envgen.backends.protocol import Context
 from envgen.backends.requirements import REQUEST_FILE, request_line
 from envgen.errors import BadInput
@@ -18,7 +19,7 @@ from envgen.templating import fill
 
 class WheelRequest:
     def __init__(self, context: Context) -> None:
-        self._project = context.project
+        self._project, self._request = context.project, context.request
         self.companion_names = load_matrix().companion_names
         packages = [parse_package(text) for text in context.request.packages]
         family = ("torch", *self.companion_names)
@@ -39,7 +40,8 @@ class WheelRequest:
             f"{pin.name}[{','.join(extras)}]=={pin.version}" if (extras := self._extras.get(pin.name)) else str(pin)
             for pin in choice.pins
         ]
-        return [*pins, *(cap.package + cap.limit for cap in choice.required_caps), *self.other_lines(folder)]
+        tools = toolkit.BUILD_TOOLS if toolkit.wanted(self._request, choice.build) else ()
+        return [*pins, *(cap.package + cap.limit for cap in choice.required_caps), *self.other_lines(folder), *tools]
 
     def on_pytorch_index(self, choice: Choice) -> list[str]:
         return [pin.name for pin in choice.pins] if choice.build.source == PYTORCH_INDEX else []

@@ -25,13 +25,18 @@ Steered = tuple[Plan, dict[str, str]]
 
 
 def steer(
-    plan: Plan, lines: Sequence[str], asked: Sequence[Package], preferred: Mapping[str, str], solver: Solver
+    plan: Plan,
+    lines: Sequence[str],
+    asked: Sequence[Package],
+    provided: Mapping[str, list[File]],
+    preferred: Mapping[str, str],
+    solver: Solver,
 ) -> Steered:
     """The plan cut down to one release. An unpinned Python gives way if the packages need another."""
     first: NoSolution | None = None
     for attempt in _attempts(plan):
         try:
-            return _steer(attempt, lines, asked, preferred, solver)
+            return _steer(attempt, lines, asked, provided, preferred, solver)
         except NoSolution as error:
             first = first or error
             if "not found in the package registry" in error.message:
@@ -58,13 +63,18 @@ def _attempts(plan: Plan) -> Iterator[Plan]:
 
 
 def _steer(
-    plan: Plan, lines: Sequence[str], asked: Sequence[Package], preferred: Mapping[str, str], solver: Solver
+    plan: Plan,
+    lines: Sequence[str],
+    asked: Sequence[Package],
+    provided: Mapping[str, list[File]],
+    preferred: Mapping[str, str],
+    solver: Solver,
 ) -> Steered:
     best = plan.best
     interpreter = interpreter_for(best.build, best.python, plan.hosts)
     choices = [plan.choice(build) for build in plan.ranked]
     caps = [cap.package + cap.limit for cap in best.caps if all(cap in choice.caps for choice in choices)]
-    offered = _offered(plan, interpreter, solver)
+    offered = {**provided, **_offered(plan, interpreter, solver)}
 
     def solve(floors: Mapping[str, Version], preferences: Mapping[str, str]) -> dict[str, str]:
         limits = [*caps, *(f"{name}>={version.public}" for name, version in floors.items())]

@@ -29,7 +29,8 @@ def invoke(arguments: Sequence[str]) -> int:
             except click.UsageError as error:
                 console.as_json = "--json" in arguments
                 path = error.ctx.command_path if error.ctx else "envgen"
-                raise BadInput(error.format_message(), f"See `{path} --help`.") from error
+                hint = "Name an environment with --name. " if "extra argument" in error.message else ""
+                raise BadInput(error.format_message(), f"{hint}See `{path} --help`.") from error
             except (click.Abort, KeyboardInterrupt):
                 raise Interrupted("Stopped. What was under way is undone.", "Run the command again.") from None
     except EnvgenError as error:

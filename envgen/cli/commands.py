@@ -35,6 +35,7 @@ def command_line() -> None:
     click.option("--build", metavar="FOLDER", help="Install this committed build folder."),
     click.option("--replace", is_flag=True, help="Replace another project's environment of the same name."),
     click.option("--keep", is_flag=True, help="Keep an environment that fails verification."),
+    click.option("--kernel", is_flag=True, help="Add ipykernel, and register a Jupyter kernel."),
     REQUIRE_GPU,
 )
 @click.pass_obj

@@ -83,7 +83,7 @@ class Console:
         self.rest()
         # Text from files and servers must not steer the terminal.
         lines = ["".join(c if c.isprintable() else " " for c in line) for line in redact(text).splitlines()]
-        if (sys.stderr if to_stderr else sys.stdout).isatty() and label not in ("Use it", "or"):
+        if (sys.stderr if to_stderr else sys.stdout).isatty() and label not in ("Use it", "or", "Python"):
             width = max(min(shutil.get_terminal_size().columns, 120) - _MARGIN - 1, 30)
             wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
             lines = [part for line in lines for part in wrapper.wrap(line)]

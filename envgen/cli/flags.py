@@ -93,7 +93,7 @@ REQUEST = (
         help="2.5, 2.5.1, '>=2.4' or 1.7.0+cu110. Saved.",
     ),
     click.option("--python", metavar="VERSION", shell_complete=_from_matrix("pythons"), help="Such as 3.12. Saved."),
-    click.option("--backend", metavar="KIND", help="The kind of environment: pip. Saved."),
+    click.option("--backend", metavar="KIND", help="pip, conda-pip or conda [conda-pip if conda is installed]. Saved."),
     click.option(
         "--accelerator",
         metavar="VARIANT",
@@ -101,9 +101,12 @@ REQUEST = (
         help="auto, cpu, or a variant such as cu126.",
     ),
     click.option("--bare", is_flag=True, help="Start a new request without torchvision and numpy."),
+    click.option("--toolkit", is_flag=True, help="Add an nvcc and headers that match torch's CUDA. Saved."),
     *MACHINE,
     click.option("--mirror", "mirrors", multiple=True, metavar="URL|FOLDER", help="A source to try first."),
-    click.option("--no-pytorch-index", is_flag=True, help="Contact only mirrors and what pip would use anyway."),
+    click.option(
+        "--no-pytorch-index", is_flag=True, help="Contact only mirrors and what pip and conda would use anyway."
+    ),
 )
 PREFIX = click.option("--prefix", type=click.Path(), metavar="FOLDER", help="The environment's own folder.")
 LOCKED = click.option("--locked", is_flag=True, help="Use a committed lock or fail; write nothing in the project.")

@@ -133,6 +133,13 @@ def show_created(console: Console, created: Created) -> None:
     console.line()
     console.step("Use it", created.activate)
     console.step("or", f"envgen run --name {created.name} python")
+    console.step("Python", f"{created.python} (the interpreter for PyCharm and VS Code)")
+    if created.kernel:
+        console.step("Jupyter", f'the kernel "Python ({created.name})"')
+    if created.cuda_home:
+        console.step("nvcc", f"in CUDA_HOME={created.cuda_home}")
+    elif created.target.accelerator.startswith("cu"):
+        console.step("CUDA", "comes with torch; no system CUDA toolkit or cuDNN is needed")
     if created.commit:
         console.step("Commit", _short(created.commit))
     console.result(created)

@@ -112,7 +112,7 @@ def parse_platform(text: str) -> tuple[str, str]:
     system = _OS_ALIASES.get(system, system)
     if system not in _SYSTEMS or machine not in _X86 + _ARM:
         raise BadInput(
-            f"PyTorch publishes no builds for the platform {text[:60]!r}.",
+            f"{text[:60]!r} is not a system and processor that PyTorch comes for.",
             "Use linux-x86_64, linux-aarch64, windows-x86_64, windows-arm64, macos-arm64 or macos-x86_64.",
         )
     return system, "x86_64" if machine in _X86 else "aarch64" if system == "linux" else "arm64"

@@ -74,11 +74,17 @@ def parse_report(raw: str) -> Report:
         wsl = True
         warnings.append("Taken to be WSL: a Linux nvidia-smi shows a Windows driver number.")
     glibc = _first(text, r"^libc version: glibc-(\d\.\d{1,3})")
+    if glibc and dotted(glibc) < _OLDEST_PLAUSIBLE_GLIBC:
+        warnings.append(
+            f"The report's glibc {glibc} is an old Python's misreading, and the system may well be too old for new "
+            "builds. Put the version from `ldd --version` into its Libc line."
+        )
+        glibc = None
     arch = _first(text, r"^(?:os|python platform|architecture):.*?(x86_64|amd64|aarch64|arm64)")
     return Report(
         os=system,
         arch=arch or _first(text, r"^python version:.*\((amd64|arm64)\)"),
-        glibc=glibc if glibc and dotted(glibc) >= _OLDEST_PLAUSIBLE_GLIBC else None,
+        glibc=glibc,
         macos=_first(text, rf"^os: macos {_NUMBER}"),
         wsl=wsl,
         driver=driver,

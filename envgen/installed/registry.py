@@ -38,6 +38,16 @@ class Environment(Struct, frozen=True):
     prefix: Path
     marker: Marker
 
+    @property
+    def sound(self) -> bool:
+        return self.marker.verification is not None and self.marker.verification.status != "failed"
+
+    @property
+    def owner(self) -> str:
+        """In words, for one that is not the current project's."""
+        gone = "" if Path(self.marker.project).exists() else " (which has been moved or deleted)"
+        return f"another project, {self.marker.project}{gone}"
+
     def save(self) -> None:
         write_atomically(self.prefix / MARKER_FILE, msgspec.json.format(msgspec.json.encode(self.marker)))
 

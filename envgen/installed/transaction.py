@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -37,6 +38,8 @@ class _Step(Struct, frozen=True):
     keep_at: str | None = None
     #: A file by which the new folder is known to be ours, and not one that the user made after a kill.
     proof: str | None = None
+    #: For a file, the checksum of what was written, which serves the same end.
+    checksum: int | None = None
 
 
 class _Journal(Struct):
@@ -65,15 +68,19 @@ class Transaction:
 
     def scratch(self, parent: Path) -> Path:
         """An unused path in `parent`, which does not outlive the transaction."""
-        path = parent / f"new-{self._id}"
+        path = parent / f".new-{self._id}-{len(self._journal.steps)}"
         self._enter(_Step("scratch", str(path)))
         return path
 
-    def set_aside(self, path: Path, into: Path, keep_at: Path | None = None, proof: str | None = None) -> None:
+    def set_aside(
+        self, path: Path, into: Path, keep_at: Path | None = None, proof: str | None = None, checksum: int | None = None
+    ) -> None:
         """Clear the way for new content at `path`. `into` is a folder on the same file system."""
         aside = into / f".old-{self._id}-{len(self._journal.steps)}" if os.path.lexists(path) else None
         self._enter(
-            _Step("replace", str(path), str(aside) if aside else None, str(keep_at) if keep_at else None, proof)
+            _Step(
+                "replace", str(path), str(aside) if aside else None, str(keep_at) if keep_at else None, proof, checksum
+            )
         )
         if aside:
             path.rename(aside)
@@ -81,8 +88,10 @@ class Transaction:
     def write(self, path: Path, data: bytes) -> None:
         if not (path.is_file() and path.read_bytes() == data):
             self.make_folder(path.parent)
-            self.set_aside(path, path.parent)
-            path.write_bytes(data)
+            written = self.scratch(path.parent)
+            written.write_bytes(data)
+            self.set_aside(path, path.parent, checksum=zlib.crc32(data))
+            written.rename(path)
 
     def commit(self) -> None:
         if self._journal.steps:
@@ -171,6 +180,8 @@ def _settle(step: _Step, path: Path) -> None:
 
 def _undo(step: _Step, path: Path) -> None:
     if step.aside and not os.path.lexists(step.aside):
+        return
+    if step.checksum is not None and path.is_file() and zlib.crc32(path.read_bytes()) != step.checksum:
         return
     if step.proof and path.exists():
         if not (path / step.proof).exists() and any(path.iterdir()):

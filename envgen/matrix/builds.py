@@ -9,6 +9,7 @@ from msgspec import Struct
 PYPI, PYTORCH_INDEX = "pypi", "pytorch-index"
 PYTORCH_CHANNEL, CONDA_FORGE = "pytorch-channel", "conda-forge"
 WHEEL_SOURCES = (PYPI, PYTORCH_INDEX)
+CONDA_SOURCES = (CONDA_FORGE, PYTORCH_CHANNEL)
 CPU = "cpu"
 
 
@@ -74,10 +75,29 @@ class Cap(Struct, frozen=True):
     torch: str
     cuda: str
     os: str
+    #: Of any of the machine's GPUs.
+    capability: str
     sources: str
     #: The package that brings it into the environment; if empty, it is bounded only where present.
     needed_by: str
     why: str
+
+
+class Recipe(Struct, frozen=True):
+    """How a conda channel's builds are asked for. `{cuda}` stands for 11.3, and `{flat}` for 113."""
+
+    source: str
+    torch: str
+    os: str
+    #: `cuda`, `cpu`, or `tegra` for a build with nothing but Jetson kernels.
+    kind: str
+    cuda: str
+    #: What is added to the names of pytorch and torchvision.
+    suffix: str
+    build: str
+    companion_build: str
+    selector: str
+    channels: str
 
 
 class Hazard(Struct, frozen=True):

@@ -5,15 +5,17 @@ from __future__ import annotations
 import csv
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
 from envgen.folders import shipped
-from envgen.matrix.builds import PYPI, Build, Cap, Companion, Hazard
+from envgen.matrix.builds import PYPI, Build, Cap, Companion, Hazard, Recipe
 from envgen.matrix.gpus import Architecture, Catalogue, Model
 from envgen.versions import dotted, reaches
 
 Row = dict[str, str]
+_Plain = TypeVar("_Plain", Cap, Hazard, Recipe)
 
 
 class DriverNeeds(Struct, frozen=True):
@@ -97,14 +99,23 @@ class Matrix:
         """The releases that go with the build: the usual one first, then any that also accept it."""
         return [each for each in self._companions.get((build.torch, package), ()) if each.suits(build.variant)]
 
+    def _as_text(self, kind: type[_Plain], table: str) -> list[_Plain]:
+        return [kind(*(row[field] for field in kind.__struct_fields__)) for row in self._tables[table]]
+
     @cached_property
     def caps(self) -> list[Cap]:
-        return [Cap(*(row[field] for field in Cap.__struct_fields__)) for row in self._tables["caps"]]
+        return self._as_text(Cap, "caps")
 
     @cached_property
     def hazards(self) -> list[Hazard]:
-        rows = self._tables["hazards"]
-        return [Hazard(*(row[field] for field in Hazard.__struct_fields__)) for row in rows]
+        return self._as_text(Hazard, "hazards")
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        return self._as_text(Recipe, "recipes")
+
+    def conda_name(self, pypi_name: str) -> str:
+        return next((row["conda"] for row in self._tables["conda-names"] if row["pypi"] == pypi_name), pypi_name)
 
     @cached_property
     def architectures(self) -> dict[str, Architecture]:
@@ -133,6 +144,10 @@ class Matrix:
         """None for a CUDA level that the matrix does not know, as in a lock from a newer envgen."""
         row = self._drivers.get(cuda)
         return DriverNeeds(row[f"{os}_floor"], row[f"{os}_full"]) if row and f"{os}_floor" in row else None
+
+    def has_nvcc(self, cuda: str | None) -> bool:
+        """Whether conda-forge has a compiler for this CUDA level."""
+        return self._drivers.get(cuda or "", {}).get("conda_nvcc") == "yes"
 
     def cuda_level(self, driver: str, os: str) -> str | None:
         """The newest CUDA level that `driver` supports in full."""

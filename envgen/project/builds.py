@@ -37,6 +37,8 @@ class Record(Struct, frozen=True, kw_only=True):
     for_cpu: bool = False
     #: The `--accelerator` of the run that made it, which holds when it is locked again.
     accelerator_flag: str | None = None
+    #: Whether it holds an nvcc.
+    toolkit: bool = False
     request_hash: str
     #: The names of the rendered files.
     rendered: tuple[str, ...]

@@ -14,7 +14,7 @@ from envgen.resolve.request import Request
 from envgen.text import listing, read_text
 
 FORMAT = 1
-_SAVED = ("backend", "python", "torch", "packages")
+_SAVED = ("backend", "python", "torch", "toolkit", "packages")
 
 
 def check_format(found: object, supported: int, path: Path) -> None:
@@ -53,7 +53,9 @@ def load_request(path: Path) -> Request:
             parse_package(package)
     except msgspec.ValidationError as error:
         keys = listing(Request.__struct_encode_fields__)
-        raise BadInput(f"{path}: {error}.", f"Its settings are {keys}; the last three are lists.") from error
+        raise BadInput(
+            f"{path}: {error}.", f"Its settings are {keys}. packages, conda-packages and mirrors are lists."
+        ) from error
     except BadInput as error:
         raise BadInput(f"{path}: {error.message}", error.remedy) from error
     if any(map(has_credentials, request.mirrors)):
@@ -85,7 +87,7 @@ def saved_form(path: Path, request: Request) -> bytes | None:
     keys = {_key(key): key for key in document}
     for field in _SAVED:
         value, key = getattr(request, field), keys.get(field, field)
-        if value is None or (before and getattr(before, field) == value):
+        if value is None or value is False or (before and getattr(before, field) == value):
             continue
         if field == "packages" and isinstance(array := document.get(key), list):
             # In place, because comments may stand between the entries.

@@ -15,6 +15,17 @@ def last_driver(host: Host, matrix: Matrix) -> tuple[str, Gpu] | None:
     return min(ends, key=lambda end: dotted(end[0]), default=None)
 
 
+def first_driver(host: Host, matrix: Matrix) -> tuple[str, Gpu] | None:
+    """The first driver branch that knows every GPU, and the GPU that sets it."""
+    starts = [
+        (needs.full.partition(".")[0], gpu)
+        for gpu, capability in host.known_gpus
+        if (card := matrix.architectures.get(capability)) and not card.tegra
+        if (needs := matrix.driver_needs(card.first_cuda, host.driver_os))
+    ]
+    return max(starts, key=lambda start: dotted(start[0]), default=None)
+
+
 def driver_for(build: Build, host: Host, matrix: Matrix, full_only: bool = False) -> str | None:
     """The driver to install for `build`, in words; None if none both runs it and keeps the card."""
     needs = matrix.driver_needs(build.cuda or "", host.driver_os)
@@ -22,7 +33,9 @@ def driver_for(build: Build, host: Host, matrix: Matrix, full_only: bool = False
     if needs is None or any(card and card.tegra for card in cards):
         return None
     end = last_driver(host, matrix)
+    first = first_driver(host, matrix)
     options = [needs.full] if full_only else [needs.full, needs.floor]
+    options = [max(option, first[0] if first else "0", key=dotted) for option in options]
     driver = next((option for option in options if end is None or reaches(end[0], option)), None)
     if driver is None:
         return None

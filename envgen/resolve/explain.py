@@ -8,12 +8,13 @@ from itertools import groupby
 from msgspec import Struct
 
 from envgen.host.model import Host
-from envgen.matrix.builds import CPU, WHEEL_SOURCES, Build
+from envgen.matrix.builds import CONDA_SOURCES, CPU, WHEEL_SOURCES, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
-from envgen.resolve.advice import driver_for, last_driver
+from envgen.resolve.advice import driver_for, first_driver, last_driver
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Choice, Verdict, wants_cuda
+from envgen.resolve.recipes import DEFAULTS, channels_for, torch_specs
 from envgen.resolve.refusal import closest
 from envgen.resolve.rules import Support
 from envgen.text import listing
@@ -45,6 +46,8 @@ def explain(plan: Plan, choice: Choice) -> Target:
     reasons += _why_this_python(plan, choice)
     reasons += [f"{cap.package}{cap.limit} is added: {cap.why}." for cap in choice.required_caps]
     packages = (*map(str, choice.pins), *(cap.package + cap.limit for cap in choice.required_caps))
+    if build.source in CONDA_SOURCES:
+        packages = tuple(torch_specs(choice, plan.matrix))
     return Target(
         build.platform,
         choice.python,
@@ -112,6 +115,7 @@ def _outcome(plan: Plan, release: str) -> tuple[str, str]:
         verdict = closest(verdicts)
         return verdict.violations[0].cause, _fault(verdict)
     kind = plan.wanted.variant or (CPU if for_cpu(plan) else "CUDA")
+    kind = f"conda {kind}" if plan.wanted.sources == CONDA_SOURCES else kind
     return "absent", f"no {kind} build is known for {plan.hosts[0].platform}."
 
 
@@ -164,6 +168,14 @@ def _warnings(plan: Plan, host: Host, build: Build) -> Iterator[str]:
         yield f"The machine's glibc is unknown; this build needs {build.glibc} or newer (see `ldd --version`)."
     if build.macos and not host.macos:
         yield f"The macOS version is unknown; this build needs {build.macos} or newer."
+    if build.source in CONDA_SOURCES and DEFAULTS in channels_for(build, matrix):
+        yield (
+            f"Only Anaconda's `defaults` channel has CUDA {build.cuda}, and it has terms of service. "
+            "envgen uses it only if your .condarc lists it."
+        )
+    if plan.wanted.toolkit and not matrix.has_nvcc(build.cuda):
+        own = f"To compile extensions, install NVIDIA's CUDA Toolkit {build.cuda} on the system, and set CUDA_HOME."
+        yield f"No nvcc is added: none can be installed for {build.label}. {own if build.cuda else ''}".strip()
     if for_cpu(plan):
         if host.gpus:
             yield "As asked, this environment is planned for the CPU, although the machine has a GPU."
@@ -191,7 +203,9 @@ def _cuda_warnings(host: Host, build: Build, matrix: Matrix) -> Iterator[str]:
             "ordinary use works, torch.compile and some extensions may not."
             + (f" For full support, install {driver}." if driver else "")
         )
-    end = last_driver(host, matrix)
+    start, end = first_driver(host, matrix), last_driver(host, matrix)
+    if start and host.driver and not reaches(host.driver, start[0]):
+        yield f"Driver {host.driver} is older than the {start[1]}, and may not know it. The {start[0]} series does."
     if end and host.driver and not reaches(end[0], host.driver):
         yield f"Driver {host.driver} no longer supports the {end[1]}. Install one of the {end[0]} series."
     elif end and host.driver and dotted(host.driver)[:1] == dotted(end[0]):

@@ -45,7 +45,8 @@ def normalise(name: str) -> str:
 
 def has_credentials(url: str) -> bool:
     """`git@` before an SSH host is an account's name, not a secret."""
-    return re.search(r"ssh://[^/\s:]*:[^/\s]*@|(?<!ssh)://[^/\s]*@", url) is not None
+    in_query = r"[?&][\w-]*(token|key|secret|password|sig|signature|auth)=|/t/[\w-]{8,}/"
+    return re.search(rf"ssh://[^/\s:]*:[^/\s]*@|(?<!ssh)://[^/\s]*@|{in_query}", url, re.IGNORECASE) is not None
 
 
 @cache
@@ -66,6 +67,10 @@ def parse_package(entry: str) -> Package:
         return Package(text, path=path, extras=extras[0].replace(" ", "") if extras else "")
     if _SYNTAX.search(text) or not text.isascii():
         raise BadInput(f"{text!r} is not a package: it holds a comment, an option or a stray character.", _FORMS)
+    if re.match(r"pytorch(?![\w.-])", text, re.IGNORECASE):
+        raise BadInput("PyTorch's package is named torch, and is always installed.", "To pin it, use --torch.")
+    if re.fullmatch(r"[\w.-]+/[^:@]*", text):
+        raise BadInput(f"{text!r} is not a package.", f"For a folder, write ./{text}")
     if re.fullmatch(_NAME, text):
         return Package(text, normalise(text))
     if re.fullmatch(r"(git\+(https?|ssh|file)|https?)://\S+", text):

@@ -33,7 +33,7 @@ class Plan(Struct, frozen=True):
     set_aside: dict[str, str] = {}
 
     def choice(self, build: Build) -> Choice:
-        return choose(build, self.wanted, self.preferences, self.matrix)
+        return choose(build, self.hosts, self.wanted, self.preferences, self.matrix)
 
     @property
     def best(self) -> Choice:
@@ -53,9 +53,11 @@ def resolve(hosts: Sequence[Host], wanted: Wanted, preferences: Preferences, mat
 
 def with_stand_ins(plan: Plan) -> Plan:
     """A CPU plan, with PyPI's CUDA wheels put in after its best release: they run on a CPU too."""
+    if PYPI not in plan.wanted.sources:
+        return plan
     best = plan.ranked[0]
     bare = [replace(host, gpus=None, driver=None, cuda=None) for host in plan.hosts]
-    wanted = replace(plan.wanted, variant=None, sources=tuple({PYPI} & set(plan.wanted.sources)))
+    wanted = replace(plan.wanted, variant=None, sources=(PYPI,))
     try:
         cuda = resolve(bare, wanted, plan.preferences, plan.matrix).ranked
     except NoBuild:
@@ -73,9 +75,14 @@ def without(plan: Plan, dropped: Collection[Build], why: str) -> Plan:
     return replace(plan, ranked=kept, set_aside={**dict.fromkeys(gone, why), **plan.set_aside})
 
 
+def substituted(plan: Plan, build: Build, narrower: Build) -> Plan:
+    """The plan with a build's row corrected by what a source really has."""
+    return replace(plan, ranked=tuple(narrower if each == build else each for each in plan.ranked))
+
+
 def tightened(plan: Plan, companions: Mapping[str, str] | None = None, python: str | None = None) -> Plan:
     """The plan with companions that other packages bring in, or for the one Python that they accept."""
-    pinned = {name: SpecifierSet(f"=={version}") for name, version in (companions or {}).items()}
+    pinned = {name: SpecifierSet(version and f"=={version}") for name, version in (companions or {}).items()}
     wanted = replace(
         plan.wanted,
         companions={**plan.wanted.companions, **pinned},

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msgspec import Struct
+from packaging.specifiers import SpecifierSet
 
 from envgen.host.model import Host
-from envgen.matrix.builds import CPU, PYPI, WHEEL_SOURCES, Build, Cap, Companion
+from envgen.matrix.builds import CONDA_FORGE, CPU, PYPI, PYTORCH_INDEX, WHEEL_SOURCES, Build, Cap, Companion
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.request import Wanted
@@ -29,7 +30,7 @@ class Pin(Struct, frozen=True):
     """torch or a companion, exactly as it must be locked."""
 
     name: str
-    #: With the local tag, where the file has one.
+    #: With the local tag, where the file has one. Empty where the solver is to pair it.
     version: str
     #: Whether one file serves all variants, so that any source's copy is right.
     variant_free: bool = False
@@ -45,6 +46,9 @@ class Choice(Struct, frozen=True):
     python: str
     pins: tuple[Pin, ...]
     caps: tuple[Cap, ...]
+    hosts: tuple[Host, ...]
+    #: The other Pythons that the request and the build allow, the nearest to `python` first.
+    other_pythons: tuple[str, ...] = ()
 
     @property
     def required_caps(self) -> list[Cap]:
@@ -84,6 +88,8 @@ def candidates(hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> list[Bu
 def judge(build: Build, hosts: Sequence[Host], wanted: Wanted, matrix: Matrix) -> Verdict:
     found = [violation for host in hosts for violation in rules.violations(build, host, matrix)]
     for name, limit in wanted.companions.items():
+        if _left_to_solver(build, limit):
+            continue
         options = matrix.companions(build, name)
         if not options or _has_gap(build, options[0], None):
             found.append(Violation(rules.NO_COMPANION, f"has no {name} for {build.platform}"))
@@ -109,26 +115,37 @@ def rank(build: Build, hosts: Sequence[Host], matrix: Matrix, release: str | Non
         # variant is preferred on Windows too: a newer CUDA would only be further from the driver.
         build.source in WHEEL_SOURCES and matrix.pypi_carries(build, anywhere=not full),
         dotted(build.cuda or "0"),
-        build.source == PYPI,
+        build.source in (PYPI, CONDA_FORGE),
     )
 
 
-def choose(build: Build, wanted: Wanted, preferences: Preferences, matrix: Matrix) -> Choice:
+def choose(build: Build, hosts: Sequence[Host], wanted: Wanted, preferences: Preferences, matrix: Matrix) -> Choice:
     """Complete a build that `judge` has passed."""
     tag = f"+{build.variant}" if build.tagged else ""
     pins = [Pin("torch", build.torch + tag)]
     for companion in _companions(build, wanted, matrix):
         version = companion.version + ("" if companion.variant_free else tag)
         pins.append(Pin(companion.package, version, companion.variant_free))
+    pins += [Pin(name, "") for name, limit in wanted.companions.items() if _left_to_solver(build, limit)]
+    capabilities = [capability for host in hosts for _, capability in host.known_gpus] if build.cuda else []
     caps = [
         cap
         for cap in matrix.caps
         if cap.os in ("", build.os)
         and cap.sources in ("", build.source)
         and rules.within(build.torch, cap.torch)
+        and (not cap.capability or any(rules.within(each, cap.capability) for each in capabilities))
         and (not cap.cuda or (build.cuda and rules.within(build.cuda, cap.cuda)))
     ]
-    return Choice(build, wanted.python_patch or _python(build, wanted, preferences, matrix), tuple(pins), tuple(caps))
+    python = _python(build, wanted, preferences, matrix)
+    others = [each for each in _allowed(_possible_pythons(build, wanted, matrix), wanted) if each != python]
+    others.sort(key=lambda each: (dotted(each) > dotted(python), abs(dotted(each)[1] - dotted(python)[1])))
+    return Choice(build, wanted.python_patch or python, tuple(pins), tuple(caps), tuple(hosts), tuple(others))
+
+
+def _left_to_solver(build: Build, limit: SpecifierSet) -> bool:
+    """conda-forge rebuilds its companions for several torch releases, so no table pairs them."""
+    return build.source == CONDA_FORGE and not limit
 
 
 def _python(build: Build, wanted: Wanted, preferences: Preferences, matrix: Matrix) -> str:
@@ -149,11 +166,14 @@ def allowed_companions(build: Build, name: str, wanted: Wanted, matrix: Matrix) 
 
 def _companions(build: Build, wanted: Wanted, matrix: Matrix) -> list[Companion]:
     names = [name for name in matrix.companion_names if name in wanted.companions]
+    names = [name for name in names if not _left_to_solver(build, wanted.companions[name])]
     return [first for name in names for first in allowed_companions(build, name, wanted, matrix)[:1]]
 
 
 def _has_gap(build: Build, companion: Companion, python: str | None) -> bool:
-    same_files_as_pypi = build.source == PYPI or (build.variant == CPU and not build.tagged)
+    same_files_as_pypi = build.source == PYPI or (
+        build.source == PYTORCH_INDEX and build.variant == CPU and not build.tagged
+    )
     return same_files_as_pypi and (f"{build.platform}:{python}" if python else build.platform) in companion.pypi_gaps
 
 

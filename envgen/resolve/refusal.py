@@ -68,6 +68,8 @@ def _no_such_release(wanted: Wanted, matrix: Matrix) -> EnvgenError:
             "If it exists, envgen's matrix is out of date.",
             f"Pull envgen's repository and install it again, or pass --torch {newest}.",
         )
+    if len(wanted.torch) > 1 and all(any(map(each.contains, matrix.releases)) for each in wanted.torch):
+        return BadInput(f"The limits on torch contradict each other: {wanted.torch}.", "Keep only one of them.")
     below = [r for r in matrix.releases if any(SpecifierSet(f"<={bound}").contains(r) for bound in bounds)]
     return BadInput(
         f"There is no release of torch that matches {wanted.torch}.",
@@ -117,7 +119,7 @@ def _other_requests(hosts: Sequence[Host], wanted: Wanted, releases: list[str], 
     if wanted.variant not in (None, build.variant):
         flags.append(f"--accelerator {build.variant}")
     if judge(build, hosts, replace(step, pythons=wanted.pythons), matrix).violations:
-        flags.append(f"--python {choose(build, step, Preferences(), matrix).python}")
+        flags.append(f"--python {choose(build, hosts, step, Preferences(), matrix).python}")
     changes = [f"pass {' '.join(flags)}"] if flags else []
     for name, limit in wanted.companions.items():
         if judge(build, hosts, replace(bare, companions={name: limit}), matrix).violations:
@@ -128,7 +130,14 @@ def _other_requests(hosts: Sequence[Host], wanted: Wanted, releases: list[str], 
 def _other_machines(hosts: Sequence[Host], verdicts: Sequence[Verdict], matrix: Matrix) -> Iterator[str]:
     host = hosts[0]
     curable = [v.build for v in verdicts if {each.cause for each in v.violations} == {rules.DRIVER_TOO_OLD}]
-    curable.sort(key=lambda build: (dotted(build.cuda or "0"), [-part for part in dotted(build.torch)]))
+    curable.sort(
+        key=lambda build: (
+            not any(rules.hazards(build, each, matrix) for each in hosts),
+            dotted(build.torch),
+            [-part for part in dotted(build.cuda or "0")],
+        ),
+        reverse=True,
+    )
     for build in curable:
         if driver := driver_for(build, host, matrix):
             yield f"To run {build.label}, install {driver}."

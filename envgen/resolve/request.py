@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from envgen.errors import BadInput
-from envgen.matrix.builds import WHEEL_SOURCES
+from envgen.matrix.builds import CONDA_SOURCES, WHEEL_SOURCES
 from envgen.matrix.tables import Matrix
-from envgen.resolve.packages import applies, parse_package
+from envgen.resolve.conda_specs import check_conda_can_take, check_conda_package
+from envgen.resolve.packages import Package, applies, parse_package
 from envgen.text import listing
 from envgen.versions import dotted, is_dotted, series
 
 AUTO = "auto"
 STARTER_PACKAGES = ("torchvision", "numpy")
 #: Whose builds each backend installs.
-BACKEND_SOURCES: dict[str, tuple[str, ...]] = {"pip": WHEEL_SOURCES}
+BACKEND_SOURCES: dict[str, tuple[str, ...]] = {"pip": WHEEL_SOURCES, "conda-pip": WHEEL_SOURCES, "conda": CONDA_SOURCES}
 
 
 class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     """The content of envgen.toml."""
 
-    backend: str = "pip"
+    #: Empty until the first run records it.
+    backend: str = ""
     python: str | None = None
     torch: str | None = None
     accelerator: str = AUTO
     packages: tuple[str, ...] = ()
     conda_packages: tuple[str, ...] = ()
     mirrors: tuple[str, ...] = ()
+    #: Whether to add an nvcc and headers that match torch's CUDA.
+    toolkit: bool = False
 
 
 class Wanted(Struct, frozen=True):
@@ -46,19 +51,25 @@ class Wanted(Struct, frozen=True):
     companions: dict[str, SpecifierSet]
     #: Whether packages are asked for that could narrow the choice of torch.
     has_others: bool
+    toolkit: bool
 
 
 def interpret(request: Request, platform: str, matrix: Matrix) -> Wanted:
     if request.backend not in BACKEND_SOURCES:
         raise BadInput(f"There is no backend {request.backend!r}.", f"Use {listing(BACKEND_SOURCES, 'or')}.")
     if request.conda_packages and request.backend == "pip":
-        raise BadInput("The pip backend cannot install conda-packages.", "Move them to `packages`.")
+        raise BadInput(
+            "The pip backend cannot install conda-packages.", "Pass --backend conda-pip, or move them to `packages`."
+        )
     torch, tag = _version_range(request.torch or "", "torch", "2.5, 2.5.1, '>=2.4,<2.8' or 1.7.0+cu110")
     variants = {_variant(request.accelerator, matrix), _variant(tag, matrix)}
+    pythons, patch = _pythons(request.python, matrix)
     companions: dict[str, SpecifierSet] = {}
-    has_others = False
+    has_others = bool([check_conda_package(text, matrix) for text in request.conda_packages])
     for package in map(parse_package, request.packages):
         name = package.name or ""
+        if request.backend == "conda":
+            check_conda_can_take(package)
         if name not in ("torch", *matrix.companion_names):
             has_others |= package.text not in STARTER_PACKAGES
         elif not package.from_index:
@@ -66,7 +77,7 @@ def interpret(request: Request, platform: str, matrix: Matrix) -> Wanted:
                 f"{name} cannot come from a URL, because envgen chooses its build.",
                 "Pin its version, and name the folder or index that has the file with --mirror.",
             )
-        elif applies(package, platform, matrix.default_python):
+        elif _applies(package, platform, pythons or matrix.pythons):
             specifier = str(package.requirement.specifier) if package.requirement else ""
             limit, tag = _version_range(specifier, name, f"{name}==VERSION")
             variants.add(_variant(tag, matrix))
@@ -77,9 +88,18 @@ def interpret(request: Request, platform: str, matrix: Matrix) -> Wanted:
     named = sorted(variant for variant in variants if variant)
     if len(named) > 1:
         raise BadInput(f"The request names the accelerators {listing(named)}.", "Keep one of them.")
-    pythons, patch = _pythons(request.python, matrix)
     sources = BACKEND_SOURCES[request.backend]
-    return Wanted(sources, torch, named[0] if named else None, pythons, patch, companions, has_others)
+    return Wanted(sources, torch, named[0] if named else None, pythons, patch, companions, has_others, request.toolkit)
+
+
+def _applies(package: Package, platform: str, pythons: Sequence[str]) -> bool:
+    outcomes = {applies(package, platform, python) for python in pythons}
+    if len(outcomes) > 1:
+        raise BadInput(
+            f"{package.text!r} depends on the Python, which in turn follows from torch.",
+            "Pin one with --python, or leave out the marker.",
+        )
+    return outcomes.pop()
 
 
 def _version_range(text: str, what: str, examples: str) -> tuple[SpecifierSet, str]:
@@ -103,10 +123,12 @@ def _variant(text: str, matrix: Matrix) -> str | None:
     if level := re.fullmatch(r"(?:cu|cuda)?[ -]?(\d\d?)\.?(\d)", name):
         name = f"cu{level[1]}{level[2]}"
     if name not in matrix.variants:
-        alike = [variant for variant in matrix.variants if variant[:3] == name[:3]] or matrix.variants[::-1]
+        alike = [
+            variant for variant in reversed(matrix.variants) if variant[:2] == ("ro" if name[:2] == "ro" else "cu")
+        ]
         raise BadInput(
             f"PyTorch has no builds for the accelerator {text[:40]!r}.",
-            f"Use auto, cpu or a variant such as {listing(alike[:8], 'or')}. `envgen plan --all` shows them.",
+            f"Use auto, cpu or a variant such as {listing(alike[:8], 'or')}.",
         )
     return name
 
@@ -117,7 +139,7 @@ def _pythons(text: str | None, matrix: Matrix) -> tuple[tuple[str, ...] | None, 
     text = text.strip()
     patch = text.removeprefix("==") if is_dotted(text.removeprefix("=="), 3, 3) else None
     limit, _ = _version_range(series(patch) if patch else text, "Python", "3.12, 3.12.4 or '>=3.10'")
-    allowed = tuple(python for python in matrix.pythons if limit.contains(python))
+    allowed = tuple(python for python in matrix.pythons if any(limit.filter((python, f"{python}.99"))))
     too_new = is_dotted(text, 2, 3) and dotted(series(text)) > dotted(matrix.pythons[-1])
     if not allowed and not too_new:
         hint = f' Did you mean "{text}0"?' if f"{text}0" in matrix.pythons else ""

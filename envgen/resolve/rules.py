@@ -48,11 +48,11 @@ def has_kernels(build: Build, capability: str, matrix: Matrix) -> bool:
         return False
     major, minor = dotted(capability)
     return any(
-        dotted(code)[0] == major and dotted(code)[1] <= minor and not _is_tegra(code, matrix) for code in build.sass
+        dotted(code)[0] == major and dotted(code)[1] <= minor and not is_tegra(code, matrix) for code in build.sass
     )
 
 
-def _is_tegra(capability: str, matrix: Matrix) -> bool:
+def is_tegra(capability: str, matrix: Matrix) -> bool:
     return capability in matrix.architectures and matrix.architectures[capability].tegra
 
 
@@ -62,7 +62,7 @@ def driver_support(build: Build, host: Host, matrix: Matrix) -> Support:
         return Support.FULL
     needs = matrix.driver_needs(build.cuda, host.driver_os)
     # A Jetson's driver number follows its own scheme, so its CUDA level says more.
-    jetson = host.cuda and any(_is_tegra(capability, matrix) for _, capability in host.known_gpus)
+    jetson = host.cuda and any(is_tegra(capability, matrix) for _, capability in host.known_gpus)
     if host.driver and needs and not jetson:
         if reaches(host.driver, needs.full):
             return Support.FULL

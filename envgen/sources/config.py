@@ -10,11 +10,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from envgen.errors import BadInput
+from envgen.errors import BadInput, redact
 from envgen.folders import absolute
 from envgen.sources.pipconfig import pip_settings
+from envgen.text import listing
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+_BUNDLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 
 
@@ -56,7 +58,7 @@ def named_mirrors(flags: Sequence[str], saved: Sequence[str], root: Path) -> lis
     for text, url in zip((*given, *saved), found, strict=True):
         if url is None:
             raise BadInput(
-                f"The mirror {text[:200]!r} is neither a URL nor a folder that exists.",
+                f"The mirror {redact(text)[:200]!r} is neither a URL nor a folder that exists.",
                 "Give an index's address, beginning with https://, or a folder of wheels.",
             )
     return list(dict.fromkeys(url for url in found if url))
@@ -85,21 +87,20 @@ def load_sources(mirrors: Sequence[str], use_pytorch_index: bool) -> Sources:
     )
 
 
+def certificate_file(named: str | None, setting: str, bundles: Sequence[str] = _BUNDLES) -> str | None:
+    """The file that a setting names, or else the first of the variables `bundles`."""
+    path = named or next(filter(None, map(os.environ.get, bundles)), None)
+    if path and not absolute(path).exists():
+        raise BadInput(f"The certificate file {path} does not exist.", f"Correct {listing([setting, *bundles], 'or')}.")
+    return str(absolute(path)) if path else None
+
+
 def _network(pip: dict[str, str]) -> Network:
-    bundles = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
-    cert = pip.get("cert") or next(filter(None, map(os.environ.get, bundles)), None)
-    files = [str(absolute(path)) if path else None for path in (cert, pip.get("client-cert"))]
-    for path in files:
-        if path and not Path(path).exists():
-            raise BadInput(
-                f"The certificate file {path} does not exist.",
-                f"Correct pip's `cert` or `client-cert` setting, or {', '.join(bundles)}.",
-            )
     proxy = pip.get("proxy")
     timeout = float(pip["timeout"]) if re.fullmatch(r"\d+(\.\d+)?", pip.get("timeout", "")) else 0
     return Network(
-        cert=files[0],
-        client_cert=files[1],
+        cert=certificate_file(pip.get("cert"), "pip's `cert`"),
+        client_cert=certificate_file(pip.get("client-cert"), "pip's `client-cert`", ()),
         proxy=f"http://{proxy}" if proxy and "://" not in proxy else proxy,
         trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         timeout=timeout or Network().timeout,

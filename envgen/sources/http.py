@@ -27,8 +27,8 @@ _CHUNK = 2**20
 
 
 def public(url: str) -> str:
-    """The URL without its credentials or its query, which may hold a token."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
+    """The URL without its credentials, its query, or a conda token in its path."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*|/t/[\w-]{8,}(?=/)", "", url)
 
 
 def local_path(url: str) -> Path | None:
@@ -39,11 +39,11 @@ def local_path(url: str) -> Path | None:
     return Path(url2pathname(share + parts.path))
 
 
-def unreachable(url: str, why: str) -> SourceFailed:
+def unreachable(url: str, why: str, tool: str = "pip") -> SourceFailed:
+    settings = "pip's configuration (`pip config debug`)" if tool == "pip" else ".condarc"
     return SourceFailed(
         f"{public(url)} cannot be used: {why}.",
-        "Try again, check the network, proxy and pip's configuration (`pip config debug`), "
-        "or name another source with --mirror.",
+        f"Try again, check the network, the proxy and {settings}, or name another source with --mirror.",
     )
 
 
@@ -87,7 +87,7 @@ class Client:
         network = self._network
         try:
             parts = urlsplit(url)
-            trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & set(network.trusted_hosts)
+            trusted = {"*", parts.hostname, f"{parts.hostname}:{parts.port}"} & set(network.trusted_hosts)
             with self._session.get(
                 url,
                 headers=headers,
@@ -131,7 +131,7 @@ def cached_download(sha256: str) -> Path | None:
 def _in_words(error: Exception) -> str:
     """The library's own messages repeat the URL, with whatever it holds."""
     if isinstance(error, requests.exceptions.SSLError):
-        return "its certificate is not trusted (pip's `cert` setting names the one to trust)"
+        return "its certificate is not trusted (pip's `cert` and conda's `ssl_verify` name the one to trust)"
     if isinstance(error, requests.exceptions.ProxyError):
         return "the proxy does not let the request through"
     if isinstance(error, requests.Timeout) or "timed out" in str(error):

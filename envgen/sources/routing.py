@@ -10,13 +10,16 @@ from msgspec import Struct
 
 from envgen.errors import SourceFailed
 from envgen.sources.config import Sources
-from envgen.sources.http import local_path, public
+from envgen.sources.http import local_path, public, unreachable
 from envgen.sources.pages import File, Forbidden, Pages
 from envgen.sources.wheels import known_hash
 
 _VARIANT_FOLDER = re.compile(r"/(cpu|xpu|cu\d+|rocm[\d.]+)$|/torch_stable\.html$")
 #: What torch pins exactly, and only its makers publish. Any source's copy of such a version will do.
-RUNTIME = re.compile(r"nvidia-.*|cuda-.*|(pytorch-)?triton(-rocm|-xpu)?")
+RUNTIME = re.compile(
+    r"nvidia-(cu(blas|dnn|fft|file|rand|solver|sparse|sparselt)|cuda-(cupti|nvrtc|runtime)|nccl|nv(jitlink|shmem|tx))"
+    r"(-cu\d+)?|cuda-(bindings|pathfinder|toolkit)|(pytorch-)?triton(-rocm|-xpu)?"
+)
 
 
 class Place(Struct, frozen=True):
@@ -25,7 +28,7 @@ class Place(Struct, frozen=True):
     url: str
     #: Patterns with `{variant}` and `{project}`.
     layouts: tuple[str, ...]
-    #: Whether this is PyTorch's index or a copy, where HTTP 403 is the answer to an unknown name.
+    #: Whether this may be a copy of PyTorch's index, where HTTP 403 is the answer to an unknown name.
     denies_unknown: bool = False
 
     def __str__(self) -> str:
@@ -41,28 +44,38 @@ class Router:
     def __init__(self, sources: Sources, pages: Pages, default_index: Callable[[], str]) -> None:
         self.sources, self.pages, self._default_index = sources, pages, default_index
 
+    def _copies_pypi(self, url: str) -> bool:
+        """An index shows that by having pip. One that is down is passed over here, and named when torch is sought."""
+        try:
+            return not local_path(url) and bool(self.pages.files(f"{url}/pip/", "pip"))
+        except SourceFailed:
+            return False
+
     @cached_property
     def _pypi_mirror(self) -> str | None:
-        """The first named mirror that copies PyPI, which it shows by having pip."""
-        for url in self.sources.mirrors:
-            try:
-                if not local_path(url) and self.pages.files(f"{url}/pip/", "pip"):
-                    return url
-            except Forbidden:
-                continue
-        return None
+        return next(filter(self._copies_pypi, self.sources.mirrors), None)
+
+    @cached_property
+    def _configured(self) -> list[str]:
+        """pip's indexes; without an index-url, PyPI is the first."""
+        sources = self.sources
+        given = [url for url in (sources.index, *sources.extra_indexes) if url and not _VARIANT_FOLDER.search(url)]
+        usual = not sources.no_index and sources.index not in given
+        return list(dict.fromkeys([*([self._default_index()] if usual else []), *given]))
 
     @cached_property
     def main_index(self) -> str | None:
-        """PyPI, or what stands in for it."""
-        index = self.sources.index
-        usable = None if index and _VARIANT_FOLDER.search(index) else index
-        return self._pypi_mirror or usable or (None if self.sources.no_index else self._default_index())
+        """PyPI, or what stands in for it, whether pip has that as its index-url or as an extra one."""
+        configured = self._configured
+        if self._pypi_mirror or len(configured) < 2:
+            return self._pypi_mirror or next(iter(configured), None)
+        if self._default_index() in configured:
+            return self._default_index()
+        return next(filter(self._copies_pypi, configured), configured[0])
 
     @cached_property
     def private_indexes(self) -> list[str]:
-        configured = [*self.sources.extra_indexes, *filter(None, [self.sources.index])]
-        return [url for url in configured if url != self.main_index and not _VARIANT_FOLDER.search(url)]
+        return [url for url in self._configured if url not in (self.main_index, self._default_index())]
 
     @cached_property
     def flat_pages(self) -> list[str]:
@@ -76,15 +89,26 @@ class Router:
         is a source whose every file is PyPI's own: that is a partial copy, and hides nothing newer.
         """
         pages = [f"{url}/{project}/" for url in self.private_indexes] + self.flat_pages
-        own = [files for page in pages if (files := self.pages.files(page, project))]
+        own = {page: files for page in pages if (files := self.pages.files(page, project))}
         main = self.pages.files(f"{self.main_index}/{project}/", project) if self.main_index else []
         if self.main_index and not RUNTIME.fullmatch(project):
             known = {file.sha256 for file in main if file.sha256}
-            for files in own:
-                if not all(known_hash(file) in known for file in files):
+            for page, files in own.items():
+                hashes = {known_hash(file) for file in files}
+                if not hashes <= known:
+                    if known - hashes and self._as_public_as_main(page.removesuffix(f"/{project}/")):
+                        raise SourceFailed(
+                            f"{public(page)} and {public(self.main_index)} have different packages named {project}, "
+                            "and since both also copy PyPI, it is not clear which is the private one.",
+                            "Configure pip with the private one alone, or name the public one with --mirror.",
+                        )
                     return files
-        listed = {file.filename: file for files in (*reversed(own), main) for file in files}
+        listed = {file.filename: file for files in (*reversed(own.values()), main) for file in files}
         return list(listed.values())
+
+    def _as_public_as_main(self, url: str) -> bool:
+        certain = self.main_index in (self._pypi_mirror, self._default_index())
+        return not certain and url in self.private_indexes and self._copies_pypi(url)
 
     def torch_places(self) -> Iterator[Place]:
         """Where to look for torch, in order: mirrors, pip's sources, PyTorch's index."""
@@ -97,7 +121,7 @@ class Router:
             if url not in sources.mirrors:
                 yield Place(url, _INDEX, denies_unknown=bool(_VARIANT_FOLDER.search(url)))
         if sources.pytorch_index:
-            yield Place(sources.pytorch_index, _ANY_LAYOUT[:1], denies_unknown=True)
+            yield Place(sources.pytorch_index, _ANY_LAYOUT[:1])
 
     def listed_at(self, place: Place, variant: str, project: str) -> list[File]:
         """The project's files on the first of the place's pages that has any."""
@@ -108,6 +132,11 @@ class Router:
                     return files
             except Forbidden as error:
                 refusals.append(error)
+        if place.url == self.sources.pytorch_index:
+            # The page of CPU builds always exists. If that is empty too, something else is answering for the index.
+            if project == "torch" and not self.pages.files(f"{place.url}/cpu/torch/", project):
+                raise unreachable(place.url, "its pages list no torch at all")
+            return []
         # A source that refuses every page for torch itself is blocking us, not lacking it.
         if refusals and (not place.denies_unknown or (project == "torch" and len(refusals) == len(place.layouts))):
             raise refusals[0]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from envgen.errors import SourceFailed
@@ -97,18 +98,31 @@ def size_of(file: File, client: Client) -> int:
         return int(total) if response.ok and total.isdigit() else 0
 
 
-def built_with_cuda(file: File, client: Client, progress: Progress) -> str | None:
-    """The CUDA series in a torch wheel's version.py, or None for a build without CUDA."""
+def _member(file: File, pattern: str, client: Client, progress: Progress) -> str:
+    """One small file out of a wheel, without downloading it if the server allows."""
     try:
         source = local_path(file.url) or io.BufferedReader(RemoteFile(client, file.url), 2**16)
     except NoRanges:
         source = client.download(file.url, file.filename, progress)[0]
     try:
-        with zipfile.ZipFile(source) as wheel, wheel.open("torch/version.py") as member:
-            text = member.read(2**16).decode(errors="replace")
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NoRanges) as error:
+        with (
+            zipfile.ZipFile(source) as wheel,
+            wheel.open(next(filter(re.compile(pattern).fullmatch, wheel.namelist()))) as member,
+        ):
+            return member.read(2**16).decode(errors="replace")
+    except (zipfile.BadZipFile, zlib.error, StopIteration, EOFError, NoRanges) as error:
         raise SourceFailed(
             f"{public(file.url)} is damaged, or is not a torch wheel.", "Fetch it again, or use another source."
         ) from error
+
+
+def built_with_cuda(file: File, client: Client, progress: Progress) -> str | None:
+    """The CUDA series in a torch wheel's version.py, or None for a build without CUDA."""
+    text = _member(file, r"torch/version\.py", client, progress)
     match = re.search(r"^cuda\b[^=\n]*= *['\"](\d+\.\d+)", text, re.MULTILINE)
     return match[1] if match else None
+
+
+def requirements_in(file: File, client: Client, progress: Progress) -> list[Requirement]:
+    metadata = _member(file, r"[^/]+\.dist-info/METADATA", client, progress)
+    return [Requirement(text.strip()) for text in re.findall(r"^Requires-Dist: (.+)", metadata, re.MULTILINE)]

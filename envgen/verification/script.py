@@ -14,18 +14,20 @@ from envgen.host.model import Host
 from envgen.matrix.builds import CPU, cuda_of
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
+from envgen.project.builds import Record
+from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.explain import Target
-from envgen.resolve.packages import normalise
 from envgen.templating import fill
 from envgen.verification.report import Check, Verification
 
 
-def script_for(target: Target) -> str:
-    names = [normalise(package.partition("==")[0]) for package in target.packages]
+def script_for(target: Target, toolkit: bool = False) -> str:
+    names = [spec_name(package).removesuffix("-cpu") for package in target.packages]
     planned = {
         "torch": target.torch,
         "accelerator": target.accelerator,
         "cuda": cuda_of(target.accelerator),
+        "toolkit": toolkit,
         "companions": [name for name in load_matrix().companion_names if name in names],
     }
     # With its single quotes escaped, no value can end the literal that holds the JSON.
@@ -33,16 +35,16 @@ def script_for(target: Target) -> str:
 
 
 def run_script(
-    python: Path, variables: Mapping[str, str], target: Target, machine: Host | None, progress: Progress
+    python: Path, variables: Mapping[str, str], record: Record, machine: Host | None, progress: Progress
 ) -> Verification:
     """`machine` is what the driver shows here; None keeps the checks on the CPU."""
     gpus = (machine.gpus or ()) if machine else ()
     options = ["--driver-gpus", str(1 if any(gpu.mig for gpu in gpus) else len(gpus))]
-    if machine is None or target.accelerator == CPU:
+    if machine is None or record.target.accelerator == CPU:
         options.append("--cpu-only")
     with TemporaryDirectory() as scratch:
         script = Path(scratch, "verify.py")
-        script.write_text(script_for(target), encoding="ascii")
+        script.write_text(script_for(record.target, record.toolkit), encoding="ascii")
         try:
             # -I keeps a `torch` folder in the working directory or on PYTHONPATH out of it.
             child = subprocess.Popen(

@@ -14,7 +14,16 @@ from envgen.errors import BadInput, InstallFailed, NoBuild
 from envgen.folders import absolute
 from envgen.host.model import Host
 from envgen.host.system import this_system
-from envgen.installed.registry import MARKER_FILE, Environment, Marker, entry_file, environment_at, work_folder
+from envgen.installed.kernels import kernel_of, register_kernel
+from envgen.installed.registry import (
+    MARKER_FILE,
+    Environment,
+    Marker,
+    entry_file,
+    environment_at,
+    known_environments,
+    work_folder,
+)
 from envgen.installed.transaction import Transaction, transaction
 from envgen.matrix.tables import load_matrix
 from envgen.project.builds import BuildFolder
@@ -43,6 +52,10 @@ class Created(Verified, frozen=True):
     activate: str
     #: The project's folder, if this run changed anything in it.
     commit: Path | None
+    #: The name of its Jupyter kernel, if it has one.
+    kernel: str | None
+    #: Where its nvcc and headers are, if it has them.
+    cuda_home: str | None
 
 
 def create(**options: Unpack[CreateOptions]) -> Created:
@@ -51,7 +64,7 @@ def create(**options: Unpack[CreateOptions]) -> Created:
     hosts = _with_this_system(setting.hosts())
     read_only = options.get("locked") or options.get("build")
     with open_backend(setting) as backend:
-        prefix = absolute(options.get("prefix") or backend.default_prefix())
+        prefix = absolute(options.get("prefix") or _own_prefix(setting) or backend.default_prefix())
         with transaction([prefix] if read_only else [prefix, setting.project.folder], InstallFailed) as changes:
             present = _replaceable(prefix, setting, options.get("replace", False))
             locks = _locks(setting, backend, hosts, options)
@@ -71,7 +84,12 @@ def create(**options: Unpack[CreateOptions]) -> Created:
                     failure.remedy += " Nothing was changed; --keep leaves the new environment in place to look into."
                 raise failure
             changes.write(entry_file(prefix), os.fsencode(prefix))
+            if options.get("kernel") and not failure:
+                register_kernel(
+                    changes, setting.project.name, prefix, backend.python(prefix), backend.variables(prefix)
+                )
             wrote = not read_only and not failure and publish(changes, setting, locks.new, locks.old)
+        backend.set_listed(prefix, True)
         if failure:
             failure.remedy += f" The environment is kept at {prefix}; `envgen verify --prefix` checks it again."
             raise failure
@@ -84,6 +102,8 @@ def create(**options: Unpack[CreateOptions]) -> Created:
             backend.python(prefix),
             backend.activation(prefix),
             setting.project.folder if wrote else None,
+            kernel.name if (kernel := kernel_of(prefix)) else None,
+            backend.variables(prefix).get("CUDA_HOME") if build.record.toolkit else None,
         )
 
 
@@ -100,6 +120,17 @@ def _with_this_system(hosts: Sequence[Host]) -> list[Host]:
     return [replace(own, glibc=glibc, musl=own.musl or system.musl), *(host for host in hosts if host != own)]
 
 
+def _own_prefix(setting: Setting) -> Path | None:
+    """Where this project's environment of this kind already is, if it has just one."""
+    own = [
+        each.prefix
+        for each in known_environments()
+        if each.marker.project == str(setting.project.folder)
+        and (each.marker.record.backend == "pip") == (setting.request.backend == "pip")
+    ]
+    return own[0] if len(own) == 1 else None
+
+
 def _replaceable(prefix: Path, setting: Setting, allowed: bool) -> Environment | None:
     present = environment_at(prefix)
     if present is None and prefix.exists() and (not prefix.is_dir() or any(prefix.iterdir())):
@@ -111,8 +142,7 @@ def _replaceable(prefix: Path, setting: Setting, allowed: bool) -> Environment |
         raise BadInput(f"The project lies inside {prefix}, which is replaced whole.", "Choose another --prefix.")
     if present and present.marker.project != str(setting.project.folder) and not allowed:
         raise BadInput(
-            f"{prefix} belongs to another project, {present.marker.project}.",
-            "Choose another --name or --prefix, or pass --replace.",
+            f"{prefix} belongs to {present.owner}.", "Pass --replace to take it over, or --prefix to make another."
         )
     return present
 
@@ -144,8 +174,7 @@ def _matches(present: Environment, build: BuildFolder, setting: Setting, backend
     return (
         marker.project == str(setting.project.folder)
         and (marker.record.locked, marker.record.backend) == (build.record.locked, build.record.backend)
-        and marker.verification is not None
-        and marker.verification.status != "failed"
+        and present.sound
         and backend.is_whole(build, present.prefix)
     )
 
@@ -162,10 +191,13 @@ def _install(changes: Transaction, setting: Setting, backend: Backend, build: Bu
     work, project = work_folder(prefix), setting.project
     changes.make_folder(work)
     staging = changes.scratch(work)
-    backend.prepare(build, staging)
+    backend.prepare(build, staging, prefix)
     marker = Marker(name=project.name, project=str(project.folder), build=build.path.name, record=build.record)
     Environment(staging, marker).save()
-    changes.set_aside(prefix, work, keep_at=work / "previous" if environment_at(prefix) else None, proof=MARKER_FILE)
+    present = environment_at(prefix)
+    # One that was kept after failing must not push out the last that worked.
+    worth_keeping = present is not None and (present.sound or not (work / "previous").exists())
+    changes.set_aside(prefix, work, keep_at=work / "previous" if worth_keeping else None, proof=MARKER_FILE)
     staging.rename(prefix)
     backend.finish(build, prefix)
     setting.progress.step("Installed", str(prefix))

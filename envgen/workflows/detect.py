@@ -76,6 +76,10 @@ def _described(source: StrPath | Host, platform: str | None) -> Reading:
     if isinstance(source, Host):
         system, arch = parse_platform(platform or source.platform)
         return Reading(replace(source, os=system, arch=arch))
+    if source == "-" and sys.stdin.isatty():
+        raise BadInput(
+            "--host - reads standard input, and nothing is piped in.", "Try: nvidia-smi | envgen plan --host -"
+        )
     origin = "Standard input" if source == "-" else str(source)
     text = read_stream(sys.stdin.buffer, origin) if source == "-" else read_text(Path(source))
     return parse_host(text, origin, load_matrix(), platform, this_system().os)

@@ -14,10 +14,12 @@ from envgen.backends import backend_for
 from envgen.backends.protocol import Backend, Context
 from envgen.errors import BadInput, InstallFailed
 from envgen.folders import absolute
+from envgen.installed.kernels import kernel_of
 from envgen.installed.registry import Environment, entry_file, environment_at, known_environments, work_folder
 from envgen.installed.transaction import transaction
 from envgen.progress import Progress
 from envgen.project.layout import Project, find_project
+from envgen.project.requestfile import load_request
 from envgen.resolve.explain import Target
 from envgen.resolve.request import Request
 from envgen.text import listing
@@ -78,8 +80,8 @@ def prepare_command(command: Sequence[str], **options: Unpack[EnvironmentOptions
 
 def remove(**options: Unpack[EnvironmentOptions]) -> Listed:
     """Delete an environment and its previous one. The project's request and locks stay."""
-    begin(options, EnvironmentOptions)
-    environment = find_environment(options)
+    progress = begin(options, EnvironmentOptions)
+    environment = find_environment(options, own_only=True)
     prefix, work = environment.prefix, work_folder(environment.prefix)
     with transaction([prefix], InstallFailed) as changes:
         changes.make_folder(work)
@@ -87,10 +89,14 @@ def remove(**options: Unpack[EnvironmentOptions]) -> Listed:
         changes.tidy(work)
         for path, into in ((prefix, work), (work / "previous", work), (entry_file(prefix), entry_file(prefix).parent)):
             changes.set_aside(path, into)
+        if kernel := kernel_of(prefix):
+            changes.set_aside(kernel, kernel.parent)
+    backend_of(environment, progress).set_listed(prefix, False)
     return _listed(environment)
 
 
-def find_environment(options: EnvironmentOptions) -> Environment:
+def find_environment(options: EnvironmentOptions, own_only: bool = False) -> Environment:
+    """By name, another project's is found only from outside any of that name, and never with `own_only`."""
     if prefix := options.get("prefix"):
         if environment := environment_at(absolute(prefix)):
             return environment
@@ -100,14 +106,19 @@ def find_environment(options: EnvironmentOptions) -> Environment:
         raise BadInput("There is no environment here.", "Name one with --name or --prefix; `envgen list` shows them.")
     named = [each for each in known_environments() if each.marker.name == project.name]
     own = [each for each in named if each.marker.project == str(project.folder)]
-    if named and not own and project.request_file.is_file():
+    if named and not own and (own_only or project.request_file.is_file()):
         raise BadInput(
-            f"The environment {project.name!r} belongs to another project, {named[0].marker.project}.",
-            f"Name it with --prefix {named[0].prefix}, or make this project's with `envgen create`.",
+            f"The environment {project.name!r} belongs to {named[0].owner}.",
+            f"Name it with --prefix {named[0].prefix}, or take it over with `envgen create --replace`.",
         )
+    if len(own) > 1 and project.request_file.is_file():
+        backend = load_request(project.request_file).backend
+        own = [each for each in own if each.marker.record.backend == backend] or own
     found = own or named
     if not found:
-        raise BadInput(f"No environment {project.name!r} is installed.", f"Run `envgen create --name {project.name}`.")
+        others = listing(each.marker.name for each in known_environments())
+        message = f"No environment {project.name!r} is installed." + (f" Installed: {others}." if others else "")
+        raise BadInput(message, "Run `envgen create`." if project.request_file.is_file() else "Check the name.")
     if len(found) > 1:
         places = listing(str(each.prefix) for each in found)
         raise BadInput(f"Several environments are named {project.name!r}: {places}.", "Choose one with --prefix.")

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from envgen.backends import backend_for
+from envgen.backends import backend_for, toolkit
 from envgen.backends.protocol import Backend, Context, Locked
 from envgen.host.model import Host
 from envgen.installed.transaction import Transaction
 from envgen.project.builds import PLAN_FILE, VERIFY_FILE, BuildFolder, Record, request_hash, text_hash
-from envgen.project.requestfile import saved_form
+from envgen.project.requestfile import load_request, saved_form
 from envgen.resolve.explain import explain, for_cpu
 from envgen.resolve.plan import Plan
 from envgen.sources.config import named_mirrors, pytorch_index_allowed
@@ -36,7 +36,8 @@ def open_backend(setting: Setting) -> Iterator[Backend]:
 def rendered_folder(setting: Setting, backend: Backend, plan: Plan, accelerator: str | None) -> BuildFolder:
     choice = plan.best
     target = explain(plan, choice)
-    files = {**backend.render(choice), VERIFY_FILE: script_for(target)}
+    with_toolkit = toolkit.wanted(setting.request, choice.build)
+    files = {**backend.render(choice), VERIFY_FILE: script_for(target, with_toolkit)}
     record = Record(
         backend=setting.request.backend,
         target=target,
@@ -44,13 +45,14 @@ def rendered_folder(setting: Setting, backend: Backend, plan: Plan, accelerator:
         hosts=plan.hosts,
         for_cpu=for_cpu(plan),
         accelerator_flag=accelerator,
+        toolkit=with_toolkit,
         request_hash=request_hash(setting.request),
         rendered=tuple(files),
     )
     return BuildFolder(setting.project.folder / choice.folder, record, files)
 
 
-def with_lock(folder: BuildFolder, locked: Locked, hosts: Sequence[Host], for_cpu_too: bool) -> BuildFolder:
+def with_lock(folder: BuildFolder, locked: Locked, for_cpu_too: bool) -> BuildFolder:
     record, needs = folder.record, folder.record.needs
     if locked.system and needs.os == "linux":
         needs = replace(needs, glibc=max(needs.glibc or "0", locked.system, key=dotted))
@@ -59,10 +61,9 @@ def with_lock(folder: BuildFolder, locked: Locked, hosts: Sequence[Host], for_cp
     record = replace(
         record,
         target=replace(record.target, warnings=(*record.target.warnings, *locked.warnings)),
-        needs=needs,
-        hosts=tuple(hosts),
+        needs=replace(needs, sass=locked.sass or needs.sass),
         for_cpu=record.for_cpu or for_cpu_too,
-        locked={name: text_hash(text) for name, text in locked.files.items()},
+        locked={name: text_hash(text) for name, text in locked.files.items() if name not in record.rendered},
         package_count=locked.package_count,
         download_bytes=locked.download_bytes,
     )
@@ -76,8 +77,11 @@ def superseded_drafts(builds: Sequence[BuildFolder], hosts: Sequence[Host]) -> l
 
 def publish(changes: Transaction, setting: Setting, new: Sequence[BuildFolder], old: Sequence[BuildFolder]) -> bool:
     """Save the request, write `new`, and remove envgen's own files from `old`. False if there was nothing to do."""
-    if content := saved_form(setting.project.request_file, setting.request):
-        changes.write(setting.project.request_file, content)
+    file, content = setting.project.request_file, None
+    if (load_request(file) if file.is_file() else None) != setting.loaded:
+        setting.progress.warn(f"{file} was edited during this run, and is left as it is. Run the command again.")
+    elif content := saved_form(file, setting.request):
+        changes.write(file, content)
     files = {each.path / name: text for each in new for name, text in {**each.files, PLAN_FILE: each.plan_text}.items()}
     for path, text in files.items():
         changes.write(path, text.encode("ascii"))

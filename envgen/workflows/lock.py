@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envgen.backends.protocol import Backend
-from envgen.errors import BadInput, EnvgenError, LockFailed, Stale
+from envgen.errors import BadInput, EnvgenError, LockFailed, NoBuild, Stale
 from envgen.host.model import Host
 from envgen.installed.transaction import transaction
 from envgen.project.builds import BuildFolder
@@ -112,10 +113,16 @@ class _Locking:
         record, name = build.record, build.path.name
         if build.edited:
             self._setting.progress.warn(f"The lock in {name} was edited; it is solved again from its versions.")
+        flag, own = record.accelerator_flag, set(record.hosts) <= set(own_hosts)
         try:
-            self.lock_for(record.hosts, record.accelerator_flag, [build, *self.earlier])
+            self._setting.plans(record.hosts, flag, [], keep_release=False)
+        except (NoBuild, BadInput):
+            # The flag was for one run, and must not stand in the way of the request.
+            flag = self._setting.accelerator_flag if own else None
+        try:
+            self.lock_for(record.hosts, flag, [build, *self.earlier])
         except EnvgenError as error:
-            if set(record.hosts) <= set(own_hosts):
+            if own:
                 raise
             raise type(error)(
                 f"{name} cannot be locked again for {listing(map(str, record.hosts))}. {error.message}",
@@ -129,13 +136,13 @@ class _Locking:
         found = {}
         for ranked in setting.plans(hosts, flag, basis, keep_release=not self._upgrade):
             plan = settle(ranked, backend, pins, setting.progress)
-            folder = rendered_folder(setting, backend, plan, flag)
             # A folder of the same name keeps serving the hosts that it has.
-            twin = self.current.get(folder.path)
-            everyone = list(dict.fromkeys([*(twin.record.hosts if twin else ()), *plan.hosts]))
+            twin = self.current.get(setting.project.folder / plan.best.folder)
+            plan = replace(plan, hosts=tuple(dict.fromkeys([*plan.hosts, *(twin.record.hosts if twin else ())])))
+            folder = rendered_folder(setting, backend, plan, flag)
             setting.progress.working(f"Locking torch {plan.ranked[0].label}")
-            locked = backend.lock(plan.best, everyone, [*pins, *self.made.values()])
-            folder = with_lock(folder, locked, everyone, bool(twin and twin.record.for_cpu))
+            locked = backend.lock(plan.best, [*pins, *self.made.values()])
+            folder = with_lock(folder, locked, bool(twin and twin.record.for_cpu))
             self.made[folder.path] = self.current[folder.path] = folder
-            found.update(dict.fromkeys(plan.hosts, folder))
+            found.update(dict.fromkeys(ranked.hosts, folder))
         return found

@@ -36,6 +36,7 @@ class PlanOptions(NameOptions, MachineOptions, total=False):
     python: str | None
     accelerator: str | None
     bare: bool
+    toolkit: bool
     mirrors: Sequence[str]
     no_pytorch_index: bool
 
@@ -58,6 +59,7 @@ class CreateOptions(PlanOptions, VerifyOptions, total=False):
     build: str | None
     replace: bool
     keep: bool
+    kernel: bool
 
 
 def begin(options: Mapping[str, object], allowed: type) -> Progress:

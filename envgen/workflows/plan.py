@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.errors import BadInput, NoBuild
-from envgen.matrix.builds import PYPI, PYTORCH_INDEX
+from envgen.matrix.builds import CONDA_FORGE, PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX
 from envgen.matrix.tables import load_matrix
 from envgen.resolve.explain import Target, explain, for_cpu
 from envgen.resolve.overview import Cell, overview
@@ -71,13 +71,14 @@ def offline_notes(plan: Plan, setting: Setting, split: bool) -> list[str]:
     if split:
         notes.append(f"No one torch release serves all the machines; this is for {listing(map(str, plan.hosts))}.")
     allowed = pytorch_index_allowed(setting.options.get("no_pytorch_index", False))
-    if plan.ranked[0].source == PYTORCH_INDEX and not allowed:
-        other = from_pypi_alone(with_stand_ins(plan) if for_cpu(plan) else plan)
-        notes.append(f"PyTorch's index is switched off. Unless a mirror has this build, locking {other}.")
+    if plan.ranked[0].source in (PYTORCH_INDEX, PYTORCH_CHANNEL) and not allowed:
+        other = without_pytorch(with_stand_ins(plan) if for_cpu(plan) else plan)
+        notes.append(f"PyTorch's index and channel are switched off. Unless a mirror has this build, locking {other}.")
     return notes
 
 
-def from_pypi_alone(plan: Plan) -> str:
-    """What locking would do with no other source."""
-    build = next((build for build in plan.ranked if build.source == PYPI), None)
-    return f"takes PyPI's {build.label}" if build else "fails, because PyPI has no build that fits"
+def without_pytorch(plan: Plan) -> str:
+    """What locking would do without PyTorch's own sources and without mirrors."""
+    build = next((build for build in plan.ranked if build.source in (PYPI, CONDA_FORGE)), None)
+    whose = "PyPI" if PYPI in plan.wanted.sources else CONDA_FORGE
+    return f"takes {whose}'s {build.label}" if build else f"fails, because {whose} has no build that fits"

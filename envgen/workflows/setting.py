@@ -17,6 +17,7 @@ from envgen.progress import Progress
 from envgen.project.builds import BuildFolder, load_builds
 from envgen.project.layout import DEFAULT_DIR, Project, find_project
 from envgen.project.requestfile import load_request
+from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.packages import Package, parse_package
 from envgen.resolve.plan import Plan, resolve, share_out
 from envgen.resolve.ranking import Preferences
@@ -25,11 +26,15 @@ from envgen.versions import dotted, series
 from envgen.workflows.detect import machines
 from envgen.workflows.options import PlanOptions
 
+_KERNEL = "ipykernel"
+
 
 class Setting(Struct, frozen=True):
     project: Project
     #: As it is to be saved.
     request: Request
+    #: As it was read, if there is a file.
+    loaded: Request | None
     options: PlanOptions
     progress: Progress
 
@@ -81,20 +86,32 @@ def load_setting(options: PlanOptions, progress: Progress, needs_name: bool = Tr
     if project is None and needs_name:
         raise BadInput("There is no environment here yet, and no name for a new one.", "Pass --name pytorch_gpu.")
     project = project or Project(Path.cwd() / DEFAULT_DIR / ".unnamed")
-    if project.request_file.is_file():
-        request = load_request(project.request_file)
+    loaded = load_request(project.request_file) if project.request_file.is_file() else None
+    if loaded:
+        request = loaded
         if options.get("bare") and set(STARTER_PACKAGES) & set(request.packages):
             progress.warn(f"--bare applies only to a new request. To remove packages, edit {project.request_file}.")
     else:
         request = Request(packages=() if options.get("bare") else STARTER_PACKAGES)
+    names = {parse_package(text).name for text in (*request.packages, *options.get("packages", ()))}
+    names |= set(map(spec_name, request.conda_packages))
+    kernel = [_KERNEL] if options.get("kernel") and _KERNEL not in names else []
     request = replace(
         request,
-        backend=options.get("backend") or request.backend,
+        backend=options.get("backend") or request.backend or _default_backend(project),
+        toolkit=options.get("toolkit") or request.toolkit,
         torch=(options.get("torch") or "").strip() or request.torch,
         python=(options.get("python") or "").strip() or request.python,
-        packages=_merged(request.packages, options.get("packages", ()), project.root),
+        packages=_merged(request.packages, [*options.get("packages", ()), *kernel], project.root),
     )
-    return Setting(project, request, options, progress)
+    return Setting(project, request, loaded, options, progress)
+
+
+def _default_backend(project: Project) -> str:
+    from envgen.host.conda import find_conda
+
+    committed = [build.record.backend for build in load_builds(project)]
+    return committed[0] if committed else "conda-pip" if find_conda() else "pip"
 
 
 def _merged(saved: Sequence[str], given: Sequence[str], root: Path) -> tuple[str, ...]:
@@ -118,6 +135,8 @@ def _merged(saved: Sequence[str], given: Sequence[str], root: Path) -> tuple[str
 def _from_root(package: Package, root: Path) -> Package:
     """A path from the working directory becomes one from the project's root."""
     if package.path is None:
+        if package.text.endswith((".txt", ".in", ".yml", ".yaml", ".toml")):
+            raise BadInput(f"{package.text} is a file of requirements, not a package.", "Name its packages instead.")
         return package
     path = Path(os.path.expanduser(package.path)).absolute()  # noqa: PTH111
     if not path.exists():

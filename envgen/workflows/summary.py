@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from envgen.progress import Progress
 from envgen.project.builds import BuildFolder
 from envgen.resolve.explain import Target
@@ -16,7 +18,8 @@ _WHOSE = {
 
 
 def announce_target(target: Target, progress: Progress) -> None:
-    pins = [package.partition("+")[0].replace("==", " ") for package in target.packages[1:] if "==" in package]
+    found = (re.match(r"([\w-]+)(?:==| )(\d[\w.]*)", package) for package in target.packages[1:])
+    pins = [f"{pin[1]} {pin[2]}" for pin in found if pin]
     parts = [f"torch {target.torch}+{target.accelerator}", *pins, f"Python {target.python}"]
     progress.step("Build", f"{', '.join(parts)}, from {_WHOSE.get(target.source, target.source)}")
     for index, reason in enumerate(target.reasons):

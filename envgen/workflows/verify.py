@@ -78,7 +78,7 @@ def run_checks(environment: Environment, backend: Backend, machine: Host | None,
     """The environment with the result in its marker."""
     prefix, marker = environment.prefix, environment.marker
     progress.working("Verifying")
-    found = run_script(backend.python(prefix), backend.variables(prefix), marker.record.target, machine, progress)
+    found = run_script(backend.python(prefix), backend.variables(prefix), marker.record, machine, progress)
     environment = Environment(prefix, replace(marker, verification=found, verified_on=machine))
     # An environment on a read-only share can be verified all the same.
     with suppress(OSError):

@@ -111,7 +111,7 @@ def test_flags_complete_a_report(envgen, repo):
         ('{"os": "linux", "arch": "x86_64", "gpu": []}', 2, "unknown field `gpu`"),
         ('{"os": "linux", "arch": "x86_64", "gpus": [{}]}', 2, "needs a name or a capability"),
         ('{"os": "linux", "arch": "x86_64", "driver": "new"}', 2, "not a driver version"),
-        ('{"os": "plan9", "arch": "x86_64"}', 2, "no builds for the platform"),
+        ('{"os": "plan9", "arch": "x86_64"}', 2, "not a system and processor"),
         ('{"format": 2, "os": "linux", "arch": "x86_64"}', 2, "newer envgen"),
         ('{"a":' * 100_000, 2, "not valid host JSON"),
         ('{"format": Infinity}', 2, "not valid host JSON"),

@@ -25,7 +25,7 @@ def test_as_people_save_it(envgen, request_file, encoding):
 def test_saving_keeps_comments_and_only_the_saved_flags(envgen, request_file):
     request_file.write_text('torch = "2.5"  # for the paper\npackages = [\n  "numpy",  # arrays\n  "six",\n]\n')
     assert envgen("render", *HOST, "--torch", "2.6", "--accelerator", "cu118", "NumPy<2", "tqdm").status == 0
-    expected = 'torch = "2.6"  # for the paper\npackages = [\n  "NumPy<2",  # arrays\n  "six",\n  "tqdm",\n]\n'
+    expected = 'torch = "2.6"  # for the paper\npackages = [\n  "NumPy<2",  # arrays\n  "six",\n  "tqdm",\n]\nbackend = "pip"\n'
     assert request_file.read_text() == expected
 
 

@@ -171,7 +171,7 @@ class TestNothingIsLost:
         write = type(self.prefix).write_bytes
 
         def full(path, data):
-            return write(type(path)("/dev/full") if path.name == "plan.json" else path, data)
+            return write(type(path)("/dev/full") if b"request_hash" in data else path, data)
 
         monkeypatch.setattr(type(self.prefix), "write_bytes", full)
         envgen("create", "six").failed(5, "The disk is full")

@@ -1,0 +1,225 @@
+"""The conda backend: torch, and everything else, from conda channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from envgen.backends import toolkit
+from envgen.backends.conda_base import CondaEnvironments, conda_lock, environment_files
+from envgen.backends.conda_engine import Problem, Unsolvable, virtual_packages
+from envgen.backends.conda_lockfile import preferred_files, preload
+from envgen.backends.protocol import Context, Lacking, Locked
+from envgen.backends.rattler_process import CondaPackage
+from envgen.errors import LockFailed, SourceFailed
+from envgen.matrix.builds import Build
+from envgen.matrix.tables import load_matrix
+from envgen.project.builds import BuildFolder
+from envgen.resolve.conda_specs import as_conda_spec, merged, spec_name
+from envgen.resolve.packages import applies, parse_package
+from envgen.resolve.plan import NOT_ACCEPTED, Plan, substituted, without
+from envgen.resolve.ranking import Choice
+from envgen.resolve.recipes import channels_for, family_specs, torch_specs
+from envgen.resolve.request import STARTER_PACKAGES
+from envgen.resolve.rules import within
+from envgen.sources.channels import DEFAULTS, Channel
+from envgen.sources.http import public
+from envgen.text import listing
+from envgen.versions import series
+
+
+class CondaBackend(CondaEnvironments):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._matrix = load_matrix()
+        #: For each build that a source has, the channels at the places to solve it from.
+        self._channels: dict[tuple[str, str], tuple[Channel, ...]] = {}
+        #: The files that `narrow` chose, which `lock` keeps to.
+        self._steered: dict[str, str] = {}
+
+    def _users_specs(self, choice: Choice) -> list[str]:
+        family = ("torch", *self._matrix.companion_names)
+        packages = map(parse_package, self._context.request.packages)
+        chosen = [
+            p for p in packages if p.name not in family and applies(p, choice.build.platform, series(choice.python))
+        ]
+        return [*(as_conda_spec(package, self._matrix) for package in chosen), *self._context.request.conda_packages]
+
+    def _core_specs(self, choice: Choice) -> list[str]:
+        return [f"python={choice.python}", *torch_specs(choice, self._matrix)]
+
+    def _specs(self, choice: Choice) -> list[str]:
+        core = self._core_specs(choice)
+        more = [*self._users_specs(choice), "pip"]
+        if toolkit.wanted(self._context.request, choice.build):
+            more += [*toolkit.conda_specs(choice.build, with_compiler=True, with_headers=True), *toolkit.BUILD_TOOLS]
+        return merged([*core, *more])
+
+    def render(self, choice: Choice) -> dict[str, str]:
+        channels = self._channel_names(channels_for(choice.build, self._matrix))
+        return environment_files(self._context.project.name, choice, channels, self._specs(choice))
+
+    def lacks(self, choice: Choice) -> Lacking | None:
+        preload()
+        build, engine = choice.build, self._engine
+        own, *further = channels_for(build, self._matrix)
+        channel, notes, cpu_only = self._place_of_torch(own, choice)
+        if not channel.places:
+            return Lacking(tuple(notes), cpu_only)
+        others = [engine.reach(name) for name in further]
+        if absent := next((other.name for other in others if not other.places), None):
+            terms = "; it has terms of service, so add it to .condarc's channels if you accept them"
+            why = terms if absent == DEFAULTS else ", which no permitted source has"
+            return Lacking((f"{build.label} also needs the {absent} channel{why}.",))
+        channels = self._channels[build.source, build.label] = (channel, *others)
+        virtual = virtual_packages(choice.hosts, build)
+        first: Unsolvable | None = None
+        for python in (choice.python, *choice.other_pythons):
+            try:
+                engine.solve(
+                    Problem(channels, build.platform, tuple(self._core_specs(replace(choice, python=python))), virtual)
+                )
+            except Unsolvable as error:
+                first = first or error
+            else:
+                for note in notes:
+                    engine.note(note)
+                return None if python == choice.python else Lacking(instead=_for_python(build, python))
+        assert first
+        reason = first.message.splitlines()[-1].strip(" \u2502\u2514\u251c\u2500")
+        return Lacking((f"{own} has {build.label}, but not all that it needs here: {reason}",))
+
+    def _place_of_torch(self, name: str, choice: Choice) -> tuple[Channel, list[str], bool]:
+        """The channel at the first place that has the build; what the others have; and whether that is CPU builds."""
+        engine, build = self._engine, choice.build
+        package, version, pattern = family_specs(choice, self._matrix)[0]
+        channel, cpu_only = engine.channels.channel(name), False
+        notes: list[str] = []
+        failures: list[SourceFailed] = []
+        for place in channel.places:
+            there, failed = engine.channels.alive(replace(channel, places=(place,)))
+            failures += failed
+            found = engine.find([there], build.platform, [f"{package} {version}"]) if there.places else []
+            if any(fnmatchcase(each.build, pattern) for each in found):
+                return there, notes + [f"{failure.message} It is passed over." for failure in failures], False
+            if build.cuda and found and all("cpu" in each.build for each in found):
+                cpu_only = True
+                notes.append(f"{public(place)} has torch {version} only as a CPU build, so it is not used for torch.")
+        # A dead mirror is no outage if the channel itself has answered.
+        if failures and not engine.channels.alive(replace(channel, places=channel.places[-1:]))[0].places:
+            raise failures[-1]
+        return replace(channel, places=()), notes, cpu_only
+
+    def _problem(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Problem:
+        build = choice.build
+        base = self._channels[build.source, build.label]
+        names = self._channel_names([channel.name for channel in base])
+        channels = [*base, *map(self._engine.require, names[len(base) :])]
+        return Problem(
+            self._with_configured(channels, build.platform, self._asked(choice)),
+            build.platform,
+            tuple(self._specs(choice)),
+            virtual_packages(choice.hosts, build),
+            tuple(f"{cap.package} {cap.limit}" for cap in choice.caps),
+            preferred_files(earlier),
+        )
+
+    def _asked(self, choice: Choice) -> list[str]:
+        return [spec for spec in self._users_specs(choice) if spec not in STARTER_PACKAGES]
+
+    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
+        """The best build that takes the newest of the user's packages, or else the best that takes any."""
+        if not (plan.wanted.has_others or self._context.request.toolkit):
+            return plan
+        problem = self._problem(plan.best, earlier)
+        floors = self._newest(problem, self._asked(plan.best))
+        errors: list[Unsolvable] = []
+        for limits in (floors, ()) if floors and self._solvable_alone(problem, plan.best, floors) else ((),):
+            for index, build in enumerate(plan.ranked):
+                if python := self._python_for(plan.choice(build), earlier, limits, errors if not limits else []):
+                    plan = without(plan, plan.ranked[:index], NOT_ACCEPTED)
+                    return plan if python == plan.best.python else substituted(plan, build, _for_python(build, python))
+        raise errors[0]
+
+    def _newest(self, problem: Problem, asked: Sequence[str]) -> tuple[str, ...]:
+        """A floor at the newest version for each package that is not locked already."""
+        floors = []
+        for spec in asked:
+            name = spec_name(spec)
+            found = self._engine.find(problem.channels, problem.platform, [spec.rpartition("::")[2]])
+            if not found:
+                raise LockFailed(
+                    f"{listing(channel.name for channel in problem.channels)} has no {spec} for {problem.platform}.",
+                    "Check its name and version. If it is only on PyPI, pass --backend conda-pip.",
+                )
+            floors += [] if name in problem.preferred else [f"{name} >={found[0].version}"]
+        return tuple(floors)
+
+    def _solvable_alone(self, problem: Problem, choice: Choice, floors: tuple[str, ...]) -> bool:
+        """Whether it is worth trying the floors with every build."""
+        with suppress(Unsolvable):
+            return bool(self._engine.solve(replace(problem, specs=tuple(self._asked(choice)), constraints=floors)))
+        return False
+
+    def _python_for(
+        self, choice: Choice, earlier: Sequence[BuildFolder], floors: tuple[str, ...], errors: list[Unsolvable]
+    ) -> str | None:
+        """The Python with which the whole request solves for this build, if any."""
+        missing = self.lacks(choice)
+        if missing and not missing.instead:
+            return None
+        for python in (choice.python, *choice.other_pythons):
+            problem = self._problem(replace(choice, python=python), earlier)
+            try:
+                solved = self._engine.solve(replace(problem, constraints=problem.constraints + floors))
+            except Unsolvable as error:
+                errors.append(error)
+            else:
+                self._steered = {package.name: package.filename for package in solved}
+                return python
+        return None
+
+    def lock(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:
+        problem = self._problem(choice, earlier)
+        packages = self._engine.solve(replace(problem, preferred={**problem.preferred, **self._steered}))
+        self._assert_planned(packages, choice, problem.channels[0])
+        locked, channels = conda_lock(choice, problem, packages)
+        files = environment_files(self._context.project.name, choice, channels, problem.specs)
+        return replace(locked, files={**files, **locked.files}, sass=self._still_served(choice.build, packages))
+
+    def _assert_planned(self, packages: Sequence[CondaPackage], choice: Choice, channel: Channel) -> None:
+        solved = {package.name: package for package in packages}
+        planned = family_specs(choice, self._matrix)
+        # A companion that another package brings in has no pin, and must not be a CPU build beside a CUDA torch.
+        brought = [
+            name for name in self._matrix.companion_names if name in solved and name not in dict(p[:2] for p in planned)
+        ]
+        wrong = [name for name in brought if choice.build.cuda and "cpu" in solved[name].build]
+        for name, version, pattern in planned:
+            found = solved.get(name)
+            right = found and fnmatchcase(found.version, version) and fnmatchcase(found.build, pattern)
+            wrong += [] if found and right and found.url.startswith(f"{channel.canonical}/") else [name]
+        if wrong:
+            got = solved[wrong[0]].filename if wrong[0] in solved else f"no {wrong[0]}"
+            raise LockFailed(
+                f"The solver chose {got}, which does not belong to the planned {choice.build.label}.",
+                "List torch's companions in the request's packages, and remove any package that names their build.",
+            )
+
+    def _still_served(self, build: Build, packages: Sequence[CondaPackage]) -> tuple[str, ...]:
+        """The build's GPUs, less those that a library in the lock has dropped."""
+        solved = {package.name: series(package.version) for package in packages}
+        broken = [
+            cap.capability
+            for cap in self._matrix.caps
+            for name in (cap.package, f"lib{cap.package}")
+            if cap.capability and name in solved and not within(solved[name], cap.limit)
+        ]
+        return tuple(each for each in build.sass if not any(within(each, limit) for limit in broken))
+
+
+def _for_python(build: Build, python: str) -> Build:
+    return replace(build, python_min=series(python), python_max=series(python))

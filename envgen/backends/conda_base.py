@@ -1,0 +1,129 @@
+"""What the conda and conda-pip backends share: environment.yml, the conda lock, and the environment itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from envgen.backends import conda_prefix, toolkit
+from envgen.backends.conda_engine import CondaEngine, Problem, subdir_of, virtual_packages
+from envgen.backends.conda_install import install_packages, run_link_scripts
+from envgen.backends.conda_lockfile import (
+    ENVIRONMENT_FILE,
+    LOCK_FILE,
+    VIRTUAL_FILE,
+    CondaLock,
+    read_lock,
+    system_needed,
+    write_lock,
+)
+from envgen.backends.protocol import Context, Locked
+from envgen.backends.rattler_process import CondaPackage
+from envgen.errors import LockFailed, SourceFailed
+from envgen.host.pythons import interpreter_in
+from envgen.project.builds import BuildFolder
+from envgen.resolve.conda_specs import spec_channel, spec_name
+from envgen.resolve.ranking import Choice
+from envgen.sources.channels import CONDA_FORGE, DEFAULTS, Channel
+from envgen.templating import fill
+
+
+def environment_files(
+    name: str, choice: Choice, channels: Sequence[str], specs: Sequence[str], **more: object
+) -> dict[str, str]:
+    values = {"build": choice.build, "python": choice.python, "subdir": subdir_of(choice.build.platform)}
+    virtual = virtual_packages(choice.hosts, choice.build)
+    options = {"pip_file": None, "unhashed": False, "needs_torch": (), **more}
+    return {
+        ENVIRONMENT_FILE: fill("environment.yml.j2", **values, **options, name=name, channels=channels, specs=specs),
+        VIRTUAL_FILE: fill("virtual-packages.yml.j2", **values, virtual=virtual),
+    }
+
+
+def conda_lock(
+    choice: Choice, problem: Problem, packages: Sequence[CondaPackage], file: str = LOCK_FILE, wheels: bool = False
+) -> tuple[Locked, list[str]]:
+    """The lock of a solved problem, and the channels that belong in its environment.yml."""
+    if unhashed := next((package for package in packages if not package.sha256), None):
+        raise LockFailed(
+            f"The channel of {unhashed.filename} lists no sha256 for it, so it cannot be locked.",
+            "Index that channel again with a current tool, or use another source.",
+        )
+    used = {package.url.rsplit("/", 2)[0] for package in packages}
+    channels = [channel.name for channel in problem.channels if channel.canonical in used]
+    size = sum(package.size for package in packages)
+    lock = CondaLock(tuple(packages), tuple(channels), problem.specs, size)
+    text = write_lock(lock, subdir_of(problem.platform), environment_files("lock", choice, channels, problem.specs))
+    header = fill("conda-lock.yml.j2", build=choice.build, python=choice.python, file=file, wheels=wheels)
+    return Locked({file: header + text}, system_needed(packages), len(packages), size), channels
+
+
+class CondaEnvironments:
+    """The half of the backend protocol that does not depend on where torch comes from."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def _engine(self) -> CondaEngine:
+        return CondaEngine(self._context.mirrors, self._context.use_pytorch_index, self._context.progress)
+
+    def _channel_names(self, base: Sequence[str]) -> list[str]:
+        """`base`, and those that conda-packages name."""
+        named = filter(None, map(spec_channel, self._context.request.conda_packages))
+        return list(dict.fromkeys([*base, *named]))
+
+    def _with_configured(self, channels: Sequence[Channel], platform: str, specs: Sequence[str]) -> tuple[Channel, ...]:
+        """With .condarc's other channels in their order, if one of them has a package that the user asks for."""
+        engine, have = self._engine, {channel.name for channel in channels}
+        order = engine.channels.configured
+        others = [name for name in order if name not in (*have, DEFAULTS, "pytorch", "nvidia")] if specs else []
+        engine.channels.probe_all(others)
+        alive = []
+        for name in others:
+            try:
+                alive.append(engine.require(name))
+            except SourceFailed as error:
+                engine.note(f"{error.message} That channel of .condarc is passed over.")
+        if not alive or not engine.find(alive, platform, [spec_name(spec) for spec in specs]):
+            return tuple(channels)
+        ahead = order[: order.index(CONDA_FORGE)] if CONDA_FORGE in order else order
+        place = next(index for index, channel in enumerate(channels) if channel.name == CONDA_FORGE)
+        first, last = [c for c in alive if c.name in ahead], [c for c in alive if c.name not in ahead]
+        return (*channels[:place], *first, *channels[place:], *last)
+
+    def default_prefix(self) -> Path:
+        return conda_prefix.default_prefix(self._context.project.name)
+
+    def prepare(self, build: BuildFolder, staging: Path, prefix: Path) -> None:
+        install_packages(self._engine, read_lock(build), staging, prefix)
+
+    def finish(self, build: BuildFolder, prefix: Path) -> None:
+        run_link_scripts(read_lock(build), prefix, conda_prefix.basic_variables(prefix))
+        self._add_wheels(build, prefix)
+        if build.record.toolkit:
+            toolkit.set_up(prefix, prefix)
+
+    def _add_wheels(self, build: BuildFolder, prefix: Path) -> None:
+        """For the backend that has some."""
+
+    def is_whole(self, build: BuildFolder, prefix: Path) -> bool:
+        records = (prefix / "conda-meta" / f"{package.stem}.json" for package in read_lock(build).packages)
+        return self.python(prefix).exists() and all(record.exists() for record in records)
+
+    def set_listed(self, prefix: Path, listed: bool) -> None:
+        conda_prefix.set_listed(prefix, listed)
+
+    def python(self, prefix: Path) -> Path:
+        return interpreter_in(prefix)
+
+    def variables(self, prefix: Path) -> Mapping[str, str]:
+        return conda_prefix.activated_variables(prefix)
+
+    def activation(self, prefix: Path) -> str:
+        return conda_prefix.activation(prefix)
+
+    def close(self) -> None:
+        if "_engine" in vars(self):
+            self._engine.close()

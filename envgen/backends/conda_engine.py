@@ -1,0 +1,164 @@
+"""Solving conda packages for any platform, from whichever places serve the channels here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from envgen.backends.rattler_process import CondaPackage, Rattler, RattlerFailed
+from envgen.errors import BadInput, EnvgenError, LockFailed, SourceFailed
+from envgen.host.model import Host
+from envgen.matrix.builds import Build
+from envgen.progress import Progress
+from envgen.resolve.conda_specs import spec_channel
+from envgen.resolve.packages import normalise
+from envgen.sources.channels import Channel, Channels, network_for
+from envgen.sources.condarc import load_condarc
+from envgen.sources.config import Network
+from envgen.sources.http import local_path, public
+from envgen.versions import dotted
+
+_SUBDIRS = {"linux": "linux", "windows": "win", "macos": "osx"}
+#: Versions for a machine that does not state its own: those that conda-lock assumes.
+_USUAL = {"__linux": "5.10", "__glibc": "2.28", "__osx": "13.0"}
+
+
+class Unsolvable(LockFailed):
+    """The specs conflict, as opposed to a channel failing."""
+
+
+def subdir_of(platform: str) -> str:
+    system, _, arch = platform.partition("-")
+    return f"{_SUBDIRS[system]}-{'64' if arch == 'x86_64' else arch}"
+
+
+def virtual_packages(hosts: Sequence[Host], build: Build | None = None) -> dict[str, str]:
+    """The target's, never this machine's. `__cuda` is the build's own level: drivers are the resolver's job."""
+    system = hosts[0].os
+    found = {"__win": "0"} if system == "windows" else {"__unix": "0"}
+    if system == "linux":
+        glibc = min((host.glibc or _USUAL["__glibc"] for host in hosts), key=dotted)
+        found |= {"__linux": _USUAL["__linux"], "__glibc": glibc}
+    elif system == "macos":
+        usual = max(_USUAL["__osx"], (build and build.macos) or "0", key=dotted)
+        found["__osx"] = min((host.macos or usual for host in hosts), key=dotted)
+    return found | ({"__cuda": build.cuda} if build and build.cuda else {})
+
+
+class Problem(Struct, frozen=True):
+    #: By priority. The first place of each is the one used.
+    channels: tuple[Channel, ...]
+    platform: str
+    specs: tuple[str, ...]
+    virtual: dict[str, str]
+    #: Limits on packages that may or may not be needed.
+    constraints: tuple[str, ...] = ()
+    #: From a name to the file that it is locked to already.
+    preferred: dict[str, str] = {}
+
+
+class CondaEngine:
+    def __init__(
+        self, mirrors: Sequence[str], use_pytorch_channel: bool, progress: Progress, pips: Network | None = None
+    ) -> None:
+        """`pips` are pip's proxy and certificates, which serve where .condarc names none."""
+        condarc = load_condarc()
+        network = network_for(condarc)
+        if pips:
+            network = replace(
+                network, proxy=network.proxy or pips.proxy, cert=network.cert if condarc.ssl_verify else pips.cert
+            )
+        self.progress = progress
+        self.rattler = Rattler(network, progress)
+        try:
+            self.channels = Channels(condarc, network, mirrors, use_pytorch_channel, self.rattler.default_alias())
+        except RattlerFailed as error:
+            raise SourceFailed(f"The conda solver does not start: {error.text}.", "Install envgen again.") from error
+        self._reported: set[str] = set()
+
+    def close(self) -> None:
+        self.rattler.close()
+
+    def note(self, text: str) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            self.progress.step("Source", text)
+
+    def reach(self, name: str) -> Channel:
+        """A channel at its first living place. It has none if every place answers that it is not there."""
+        configured = self.channels.channel(name)
+        channel, failures = self.channels.alive(configured)
+        if failures and not channel.places:
+            raise failures[-1]
+        for failure in failures:
+            self.note(f"{failure.message} It is passed over.")
+        return channel
+
+    def require(self, name: str) -> Channel:
+        channel = self.reach(name)
+        if not channel.places:
+            raise SourceFailed(
+                f"No permitted source has the channel {name}.",
+                "Check its name and .condarc, or name a mirror of it with --mirror.",
+            )
+        return channel
+
+    def find(self, channels: Sequence[Channel], platform: str, specs: Sequence[str]) -> list[CondaPackage]:
+        """Every package that matches one of the specs, newest first."""
+        return self._packages("query", channels, platform, specs=specs)
+
+    def solve(self, problem: Problem) -> list[CondaPackage]:
+        places = {channel.name: public(channel.places[0]) for channel in problem.channels}
+        # A spec's `channel::` must name the place that is really read.
+        specs = [
+            places[name] + spec.removeprefix(name) if (name := spec_channel(spec)) else spec for spec in problem.specs
+        ]
+        virtual = [(name, *f"{version} 0".split()[:2]) for name, version in problem.virtual.items()]
+        job = {"specs": specs, "virtual": virtual, "constraints": problem.constraints, "preferred": problem.preferred}
+        solved = self._packages("solve", problem.channels, problem.platform, **job)
+        return sorted(solved, key=lambda package: package.name)
+
+    def distributions(self, channels: Sequence[Channel], packages: Sequence[CondaPackage]) -> dict[str, str]:
+        """The Python distributions that the packages install, by their names on PyPI."""
+        pythonic = [each for each in packages if any(re.match(r"python(_abi)?( |$)", need) for need in each.depends)]
+        moves = {channel.canonical: public(channel.places[0]) for channel in channels}
+        urls = [moved(package, moves).url for package in pythonic]
+        files = [(url, str(path) if (path := local_path(url)) else None) for url in urls]
+        stems = [stem for found in self._ask("distributions", channels, files=files) for stem in found]
+        parts = (re.match(r"(.+?)-(\d[^-]*)", stem) for stem in stems)
+        return {normalise(part[1]): part[2] for part in parts if part}
+
+    def _packages(self, task: str, channels: Sequence[Channel], platform: str, **job: object) -> list[CondaPackage]:
+        moves = {public(channel.places[0]): channel.canonical for channel in channels}
+        answer = self._ask(task, channels, channels=list(moves), subdir=subdir_of(platform), **job)
+        return [moved(package, moves) for package in msgspec.convert(answer, list[CondaPackage])]
+
+    def _ask(self, task: str, used: Sequence[Channel], /, **job: object) -> Any:
+        try:
+            return self.rattler.ask(task, [channel.places[0] for channel in used], **job)
+        except RattlerFailed as error:
+            raise _in_words(error) from error
+
+
+def moved(package: CondaPackage, moves: Mapping[str, str]) -> CondaPackage:
+    """The package under its channel's other address."""
+    base, subdir, filename = package.url.rsplit("/", 2)
+    return replace(package, url=f"{moves.get(base, base)}/{subdir}/{filename}")
+
+
+def _in_words(error: RattlerFailed) -> EnvgenError:
+    lines = [line.rstrip()[:200] for line in error.text.splitlines() if line.strip()]
+    text = "\n".join(lines if len(lines) <= 16 else [*lines[:15], "..."])
+    if error.kind == "SolverError":
+        return Unsolvable(
+            f"The conda packages cannot be solved.\n{text}",
+            "Check the names and versions in the request, loosen a pin, or try another --python or --torch.",
+        )
+    if "MatchSpec" in error.kind or "Version" in error.kind:
+        return BadInput(f"A conda package in the request cannot be read: {text}", "Write it like 'ffmpeg>=7,<8'.")
+    return SourceFailed(f"A conda channel cannot be read.\n{text}", "Try again, check .condarc, or use --mirror.")

@@ -1,0 +1,153 @@
+"""The conda-pip backend: Python and conda-packages from conda, torch and the other packages from wheels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from envgen.backends import toolkit
+from envgen.backends.conda_base import CondaEnvironments, conda_lock, environment_files
+from envgen.backends.conda_engine import Problem, Unsolvable, virtual_packages
+from envgen.backends.conda_lockfile import preferred_files, preload, read_lock
+from envgen.backends.protocol import Context, Lacking, Locked
+from envgen.backends.rattler_process import CondaPackage
+from envgen.backends.requirements import LOCK_FILE, REQUEST_FILE, UNHASHED_FILE
+from envgen.backends.wheel_request import WheelRequest
+from envgen.backends.wheels import Wheels, has_wheels
+from envgen.errors import LockFailed
+from envgen.matrix.tables import load_matrix
+from envgen.project.builds import BuildFolder
+from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merged, spec_name
+from envgen.resolve.packages import Package, applies, parse_package
+from envgen.resolve.plan import NOT_ACCEPTED, Plan, tightened, without
+from envgen.resolve.ranking import Choice
+from envgen.sources.channels import CONDA_FORGE
+from envgen.versions import series
+
+
+class CondaPipBackend(CondaEnvironments):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._wheels = Wheels(context)
+        self._matrix = load_matrix()
+
+    def _specs(self, choice: Choice) -> list[str]:
+        avoided = [f"python !={each}" for each in self._matrix.avoided_pythons if series(each) == choice.python]
+        specs = [f"python={choice.python}", *avoided, "pip", *self._context.request.conda_packages]
+        if toolkit.wanted(self._context.request, choice.build):
+            # Only the Linux wheels bring CUDA's headers.
+            specs += toolkit.conda_specs(choice.build, with_compiler=True, with_headers=choice.build.os != "linux")
+        return merged(specs)
+
+    def render(self, choice: Choice) -> dict[str, str]:
+        name, channels = self._context.project.name, self._channel_names([CONDA_FORGE])
+        files = environment_files(name, choice, channels, self._specs(choice), pip_file=REQUEST_FILE)
+        return {**files, **WheelRequest(self._context).render(choice)}
+
+    def lacks(self, choice: Choice) -> Lacking | None:
+        preload()
+        return self._wheels.locker.lacks(choice)
+
+    def _problem(self, choice: Choice, earlier: Sequence[BuildFolder], limits: Sequence[Package] = ()) -> Problem:
+        """The wheels stand in for conda's torch, and what they and the user need limits what conda picks."""
+        build, matrix, request = choice.build, self._matrix, self._context.request
+        versions = {
+            name: found[0].version for name in matrix.companion_names if (found := matrix.companions(build, name))
+        }
+        versions |= {matrix.conda_name(pin.name): pin.version.partition("+")[0] for pin in choice.pins}
+        kind = f"cuda{build.variant[2:]}" if build.cuda else build.variant.replace(".", "")
+        stand_ins = {name: f"{version} {kind}_wheel" for name, version in versions.items()}
+        packages = [*limits, *map(parse_package, request.packages)]
+        limited = [p for p in packages if p.from_index and p.requirement and p.requirement.specifier]
+        constraints = [as_conda_spec(p, matrix) for p in limited if applies(p, build.platform, series(choice.python))]
+        constraints += [f"{cap.package} {cap.limit}" for cap in choice.caps]
+        constraints += [f"{name} <0a0" for name in TORCH_PARTS]
+        channels = [self._engine.require(name) for name in self._channel_names([CONDA_FORGE])]
+        return Problem(
+            self._with_configured(channels, build.platform, request.conda_packages),
+            build.platform,
+            tuple(self._specs(choice)),
+            {**virtual_packages(choice.hosts, build), **stand_ins},
+            tuple(spec for spec in constraints if spec_name(spec) not in stand_ins and "+" not in spec),
+            preferred_files(earlier),
+        )
+
+    def narrow(self, plan: Plan, earlier: Sequence[BuildFolder]) -> Plan:
+        provided: dict[str, str] = {}
+        if self._context.request.conda_packages:
+            plan, problem, packages = self._accepted_by_conda(plan, earlier)
+            provided = self._engine.distributions(problem.channels, packages)
+            needed = {spec_name(need) for package in packages for need in package.depends}
+            brought = [name for name in self._matrix.companion_names if name in needed - set(plan.wanted.companions)]
+            plan = tightened(plan, dict.fromkeys(brought, ""))
+        return self._wheels.locker.narrow(plan, earlier, provided)
+
+    def _accepted_by_conda(
+        self, plan: Plan, earlier: Sequence[BuildFolder]
+    ) -> tuple[Plan, Problem, list[CondaPackage]]:
+        """The plan from the first release, and for the first Python, with which the conda packages solve."""
+        errors: list[Unsolvable] = []
+        for release in dict.fromkeys(build.torch for build in plan.ranked):
+            index = next(index for index, build in enumerate(plan.ranked) if build.torch == release)
+            rest = without(plan, plan.ranked[:index], NOT_ACCEPTED)
+            best = rest.best
+            for python in (best.python, *best.other_pythons):
+                problem = self._problem(replace(best, python=python), earlier)
+                try:
+                    packages = self._engine.solve(problem)
+                except Unsolvable as error:
+                    errors.append(error)
+                else:
+                    return tightened(rest, python=series(python)) if python != best.python else rest, problem, packages
+            if not any("torch" in error.message for error in errors):
+                break
+        if "libtorch" in errors[0].message:
+            errors[
+                0
+            ].remedy = "It is compiled against conda's own torch. Move it to `packages`, or use --backend conda."
+        raise errors[0]
+
+    def lock(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:
+        locker = self._wheels.locker
+        problem = self._problem(choice, earlier, locker.requirements_of_torch(choice))
+        packages = self._engine.solve(problem)
+        family = (*TORCH_PARTS, *self._matrix.companion_names)
+        if second := next((package for package in packages if package.name in family), None):
+            raise LockFailed(f"A conda package brings {second.filename} beside the wheel.", "Move it to `packages`.")
+        provided = self._engine.distributions(problem.channels, packages)
+        wheels = locker.lock(choice, earlier, provided)
+        # A plain re-solve of environment.yml must give the wheels what they were locked against.
+        by_name = {package.name: package for package in packages}
+        relied_on = [by_name.get(self._matrix.conda_name(name)) for name in wheels.relies_on]
+        problem = replace(
+            problem, specs=tuple(merged([*problem.specs, *(f"{p.name} =={p.version}" for p in relied_on if p)]))
+        )
+        conda, channels = conda_lock(choice, problem, packages, wheels=True)
+        files = environment_files(
+            self._context.project.name,
+            choice,
+            channels,
+            problem.specs,
+            pip_file=LOCK_FILE,
+            unhashed=UNHASHED_FILE in wheels.files,
+            needs_torch=[p.name for p in packages if any(spec_name(need) in family for need in p.depends)],
+        )
+        return wheels.joined(replace(conda, files={**files, **conda.files}))
+
+    def prepare(self, build: BuildFolder, staging: Path, prefix: Path) -> None:
+        super().prepare(build, staging, prefix)
+        # Only to fill uv's cache: the scripts that it writes would name the staging folder.
+        size = build.record.download_bytes - read_lock(build).download_bytes
+        self._wheels.installer(build).fetch(self.python(staging), staging, size)
+
+    def _add_wheels(self, build: BuildFolder, prefix: Path) -> None:
+        self._wheels.installer(build).install(self.python(prefix), prefix, 0)
+
+    def is_whole(self, build: BuildFolder, prefix: Path) -> bool:
+        return super().is_whole(build, prefix) and has_wheels(build, prefix)
+
+    def close(self) -> None:
+        self._wheels.close()
+        super().close()

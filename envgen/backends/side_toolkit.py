@@ -1,0 +1,35 @@
+"""conda-forge's nvcc in a folder of a virtual environment. PyPI has no nvcc for CUDA 12."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from envgen.backends.conda_base import conda_lock
+from envgen.backends.conda_engine import CondaEngine, Problem, virtual_packages
+from envgen.backends.conda_install import install_packages
+from envgen.backends.conda_lockfile import preferred_files, read_lock
+from envgen.backends.protocol import Locked
+from envgen.backends.toolkit import SIDE_LOCK_FILE, SIDE_PREFIX, conda_specs
+from envgen.project.builds import BuildFolder
+from envgen.resolve.ranking import Choice
+from envgen.sources.channels import CONDA_FORGE
+
+
+def lock_toolkit(engine: CondaEngine, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:
+    build = choice.build
+    problem = Problem(
+        (engine.require(CONDA_FORGE),),
+        build.platform,
+        tuple(conda_specs(build, with_compiler=False, with_headers=build.os != "linux")),
+        virtual_packages(choice.hosts, build),
+        preferred=preferred_files(earlier, SIDE_LOCK_FILE),
+    )
+    return conda_lock(choice, problem, engine.solve(problem), SIDE_LOCK_FILE)[0]
+
+
+def install_toolkit(engine: CondaEngine, build: BuildFolder, staging: Path, prefix: Path) -> int:
+    """Returns its share of the build's download size."""
+    lock = read_lock(build, SIDE_LOCK_FILE)
+    install_packages(engine, lock, staging / SIDE_PREFIX, prefix / SIDE_PREFIX)
+    return lock.download_bytes

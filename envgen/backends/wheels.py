@@ -1,0 +1,59 @@
+"""The wheel machinery for one run, each part set up when it is first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envgen.backends.protocol import Context
+from envgen.backends.requirements import LOCK_FILE, parse_entries
+from envgen.project.builds import BuildFolder
+from envgen.resolve.packages import normalise
+
+if TYPE_CHECKING:
+    from envgen.backends.wheel_install import WheelInstaller
+    from envgen.backends.wheel_lock import WheelLocker
+    from envgen.sources.routing import Router
+
+
+class Wheels:
+    """The wheel machinery for one run, set up when it is first needed."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def router(self) -> Router:
+        from envgen.backends.uv_process import default_index
+        from envgen.sources.config import load_sources
+        from envgen.sources.http import Client
+        from envgen.sources.pages import Pages
+        from envgen.sources.routing import Router
+
+        sources = load_sources(self._context.mirrors, self._context.use_pytorch_index)
+        return Router(sources, Pages(Client(sources.network)), default_index)
+
+    @cached_property
+    def locker(self) -> WheelLocker:
+        from envgen.backends.wheel_lock import WheelLocker
+
+        return WheelLocker(self._context, self.router)
+
+    def installer(self, build: BuildFolder) -> WheelInstaller:
+        from envgen.backends.wheel_install import WheelInstaller
+
+        return WheelInstaller(build, self.router, self._context.progress)
+
+    def close(self) -> None:
+        if "locker" in vars(self):
+            self.locker.close()
+
+
+def has_wheels(build: BuildFolder, prefix: Path) -> bool:
+    folders = [*prefix.glob("[Ll]ib/site-packages/*.dist-info"), *prefix.glob("lib/python*/site-packages/*.dist-info")]
+    # Some old wheels' metadata has a local tag that their name lacks, or the reverse. Another variant's is a swap.
+    tag = normalise(f"+{build.record.needs.variant}")
+    installed = {normalise(folder.stem).removesuffix(tag) for folder in folders}
+    entries = [entry for entry in parse_entries(build.files[LOCK_FILE]) if entry.name and entry.release]
+    return all(normalise(f"{entry.name}-{entry.release}").removesuffix(tag) in installed for entry in entries)

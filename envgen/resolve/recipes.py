@@ -1,0 +1,52 @@
+"""How to ask a conda channel for exactly one build.
+
+A CUDA selector alone does not do it: where the CUDA build does not solve, conda takes the CPU one without a word.
+"""
+
+from __future__ import annotations
+
+from envgen.matrix.builds import Build, Recipe
+from envgen.matrix.tables import Matrix
+from envgen.resolve.ranking import Choice
+from envgen.resolve.rules import is_tegra, within
+
+DEFAULTS = "defaults"
+
+
+def _recipe(build: Build, matrix: Matrix) -> Recipe:
+    kind = "cpu" if not build.cuda else "tegra" if all(is_tegra(each, matrix) for each in build.sass) else "cuda"
+    return next(
+        recipe
+        for recipe in matrix.recipes
+        if (recipe.source, recipe.kind) == (build.source, kind)
+        and recipe.os in ("", build.os)
+        and within(build.torch, recipe.torch)
+        and within(build.cuda or "0", recipe.cuda)
+    )
+
+
+def channels_for(build: Build, matrix: Matrix) -> list[str]:
+    """By priority. The first has torch itself."""
+    return _recipe(build, matrix).channels.split()
+
+
+def family_specs(choice: Choice, matrix: Matrix) -> list[tuple[str, str, str]]:
+    """The name, version and build pattern of torch and of each companion; `*` leaves one open."""
+    build, recipe = choice.build, _recipe(choice.build, matrix)
+    found = []
+    for pin in choice.pins:
+        pattern = recipe.build if pin.name == "torch" else "" if pin.variant_free else recipe.companion_build
+        name = matrix.conda_name(pin.name) + recipe.suffix
+        found.append((name, pin.version or "*", _filled(pattern, build) or "*"))
+    return found
+
+
+def torch_specs(choice: Choice, matrix: Matrix) -> list[str]:
+    """The family, its CUDA selector and its caps, in the spelling that conda, mamba and conda-lock all read."""
+    family = [" ".join(parts).removesuffix(" *") for parts in family_specs(choice, matrix)]
+    selectors = _filled(_recipe(choice.build, matrix).selector, choice.build).split()
+    return [*family, *selectors, *(f"{cap.package} {cap.limit}" for cap in choice.required_caps)]
+
+
+def _filled(pattern: str, build: Build) -> str:
+    return pattern.format(cuda=build.cuda, flat=build.variant.removeprefix("cu"))
