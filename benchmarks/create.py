@@ -7,21 +7,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from measuring import BIN, medians, run
-
-# The real command line, with the verification script left out.
-WITHOUT_VERIFICATION = """
-from envgen.cli import main
-from envgen.verification.report import Verification
-from envgen.workflows import verify
-verify.run_script = lambda *_: Verification("gpu-not-checked", ())
-main()
-"""
+from measuring import BIN, WITHOUT_VERIFICATION, medians, run
 
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     os.environ.update(ENVGEN_DATA_DIR=str(folder / "data"), ENVGEN_NO_PYTORCH_INDEX="1", PIP_CONFIG_FILE=os.devnull)
-    run([BIN / "envgen", "lock", "--name", "bench", "--python", "{}.{}".format(*sys.version_info)], folder)
+    run(
+        [BIN / "envgen", "lock", "--name", "bench", "--backend", "pip", "--python", "{}.{}".format(*sys.version_info)],
+        folder,
+    )
     (lock,) = folder.glob("environments/bench/*/requirements.txt")
 
     def envgen() -> float:

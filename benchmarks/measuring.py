@@ -12,6 +12,14 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 Arguments = Sequence[str | Path]
+# The real command line, with the verification script left out.
+WITHOUT_VERIFICATION = """
+from envgen.cli import main
+from envgen.verification.report import Verification
+from envgen.workflows import verify
+verify.run_script = lambda *_: Verification("gpu-not-checked", ())
+main()
+"""
 
 
 def run(command: Arguments, cwd: Path | None = None) -> tuple[float, float]:

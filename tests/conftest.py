@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import ssl
 import subprocess
 from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 from platformdirs import user_cache_dir
 
@@ -136,3 +138,14 @@ def pytorch(pypi, serve, monkeypatch):
     monkeypatch.setattr(config, "PYTORCH_INDEX", index.url)
     monkeypatch.delenv("ENVGEN_NO_PYTORCH_INDEX")
     return index
+
+
+@pytest.fixture
+def company_tls(tmp_path, monkeypatch):
+    """A server's TLS context, and the file of the authority that nothing trusts yet."""
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    return tls, tmp_path / "ca.pem"

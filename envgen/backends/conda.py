@@ -22,10 +22,10 @@ from envgen.resolve.conda_specs import as_conda_spec, merged, spec_name
 from envgen.resolve.packages import applies, parse_package
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, substituted, without
 from envgen.resolve.ranking import Choice
-from envgen.resolve.recipes import channels_for, family_specs, torch_specs
+from envgen.resolve.recipes import channels_for, companion_limits, family_specs, torch_specs
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.rules import within
-from envgen.sources.channels import DEFAULTS, Channel
+from envgen.sources.channels import CONDA_FORGE, DEFAULTS, Channel
 from envgen.sources.http import public
 from envgen.text import listing
 from envgen.versions import series
@@ -89,28 +89,32 @@ class CondaBackend(CondaEnvironments):
                     engine.note(note)
                 return None if python == choice.python else Lacking(instead=_for_python(build, python))
         assert first
-        reason = first.message.splitlines()[-1].strip(" \u2502\u2514\u251c\u2500")
-        return Lacking((f"{own} has {build.label}, but not all that it needs here: {reason}",))
+        return Lacking((f"{own} has {build.label}, but it does not solve: {first.briefly}.",))
 
     def _place_of_torch(self, name: str, choice: Choice) -> tuple[Channel, list[str], bool]:
         """The channel at the first place that has the build; what the others have; and whether that is CPU builds."""
         engine, build = self._engine, choice.build
         package, version, pattern = family_specs(choice, self._matrix)[0]
-        channel, cpu_only = engine.channels.channel(name), False
+        channel, cpu_only, answered = engine.channels.channel(name), False, False
         notes: list[str] = []
-        failures: list[SourceFailed] = []
+        failure: SourceFailed | None = None
         for place in channel.places:
-            there, failed = engine.channels.alive(replace(channel, places=(place,)))
-            failures += failed
+            # A mirror of conda-forge takes its place. Mirrors of PyTorch's channel are too often partial for that.
+            if answered and (name, place) == (CONDA_FORGE, channel.canonical):
+                failure = None
+                break
+            there, failures = engine.channels.alive(replace(channel, places=(place,)))
+            failure, answered = next(iter(failures), None), answered or bool(there.places)
+            notes += [f"{each.message} It is passed over." for each in failures]
             found = engine.find([there], build.platform, [f"{package} {version}"]) if there.places else []
             if any(fnmatchcase(each.build, pattern) for each in found):
-                return there, notes + [f"{failure.message} It is passed over." for failure in failures], False
+                return there, notes, False
             if build.cuda and found and all("cpu" in each.build for each in found):
-                cpu_only = True
-                notes.append(f"{public(place)} has torch {version} only as a CPU build, so it is not used for torch.")
-        # A dead mirror is no outage if the channel itself has answered.
-        if failures and not engine.channels.alive(replace(channel, places=channel.places[-1:]))[0].places:
-            raise failures[-1]
+                cpu_only, where = True, name if place == channel.canonical else public(place)
+                notes.append(f"{where} has torch {version} only as a CPU build, so it is not used for torch.")
+        # A dead mirror is no outage if the last resort has answered.
+        if failure:
+            raise failure
         return replace(channel, places=()), notes, cpu_only
 
     def _problem(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Problem:
@@ -123,7 +127,7 @@ class CondaBackend(CondaEnvironments):
             build.platform,
             tuple(self._specs(choice)),
             virtual_packages(choice.hosts, build),
-            tuple(f"{cap.package} {cap.limit}" for cap in choice.caps),
+            (*(f"{cap.package} {cap.limit}" for cap in choice.caps), *companion_limits(build, self._matrix)),
             preferred_files(earlier),
         )
 
@@ -185,29 +189,21 @@ class CondaBackend(CondaEnvironments):
     def lock(self, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:
         problem = self._problem(choice, earlier)
         packages = self._engine.solve(replace(problem, preferred={**problem.preferred, **self._steered}))
-        self._assert_planned(packages, choice, problem.channels[0])
+        self._assert_planned(packages, choice, self._channels[choice.build.source, choice.build.label][0])
         locked, channels = conda_lock(choice, problem, packages)
         files = environment_files(self._context.project.name, choice, channels, problem.specs)
         return replace(locked, files={**files, **locked.files}, sass=self._still_served(choice.build, packages))
 
     def _assert_planned(self, packages: Sequence[CondaPackage], choice: Choice, channel: Channel) -> None:
         solved = {package.name: package for package in packages}
-        planned = family_specs(choice, self._matrix)
-        # A companion that another package brings in has no pin, and must not be a CPU build beside a CUDA torch.
-        brought = [
-            name for name in self._matrix.companion_names if name in solved and name not in dict(p[:2] for p in planned)
-        ]
-        wrong = [name for name in brought if choice.build.cuda and "cpu" in solved[name].build]
-        for name, version, pattern in planned:
+        for name, version, pattern in family_specs(choice, self._matrix):
             found = solved.get(name)
             right = found and fnmatchcase(found.version, version) and fnmatchcase(found.build, pattern)
-            wrong += [] if found and right and found.url.startswith(f"{channel.canonical}/") else [name]
-        if wrong:
-            got = solved[wrong[0]].filename if wrong[0] in solved else f"no {wrong[0]}"
-            raise LockFailed(
-                f"The solver chose {got}, which does not belong to the planned {choice.build.label}.",
-                "List torch's companions in the request's packages, and remove any package that names their build.",
-            )
+            if not (found and right and found.url.startswith(f"{channel.canonical}/")):
+                raise LockFailed(
+                    f"The solver chose {found.url if found else f'no {name}'}, not the planned {choice.build.label}.",
+                    f"Put {channel.name} before the other channel that has {name}, in .condarc.",
+                )
 
     def _still_served(self, build: Build, packages: Sequence[CondaPackage]) -> tuple[str, ...]:
         """The build's GPUs, less those that a library in the lock has dropped."""

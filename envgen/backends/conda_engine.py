@@ -21,6 +21,7 @@ from envgen.sources.channels import Channel, Channels, network_for
 from envgen.sources.condarc import load_condarc
 from envgen.sources.config import Network
 from envgen.sources.http import local_path, public
+from envgen.text import listing
 from envgen.versions import dotted
 
 _SUBDIRS = {"linux": "linux", "windows": "win", "macos": "osx"}
@@ -30,6 +31,17 @@ _USUAL = {"__linux": "5.10", "__glibc": "2.28", "__osx": "13.0"}
 
 class Unsolvable(LockFailed):
     """The specs conflict, as opposed to a channel failing."""
+
+    @property
+    def briefly(self) -> str:
+        """The specs that the solver blames."""
+        missing = re.findall(r"([\w.-]+ [^,\n]*|__\w+[^\n]*?), for which no candidates", self.message)
+        blamed = re.findall(r"([\w.-]+ \S+(?: \S+)?) (?:cannot be installed|can be installed)", self.message)
+        return (
+            f"nothing provides {listing(missing[:2])}"
+            if missing
+            else f"no {listing(blamed[:3], 'or') or 'build'} fits the rest"
+        )
 
 
 def subdir_of(platform: str) -> str:
@@ -152,7 +164,8 @@ def moved(package: CondaPackage, moves: Mapping[str, str]) -> CondaPackage:
 
 
 def _in_words(error: RattlerFailed) -> EnvgenError:
-    lines = [line.rstrip()[:200] for line in error.text.splitlines() if line.strip()]
+    # The solver draws its tree with characters that not every console has.
+    lines = [re.sub("[\u2500-\u257f]", " ", line).rstrip()[:200] for line in error.text.splitlines() if line.strip()]
     text = "\n".join(lines if len(lines) <= 16 else [*lines[:15], "..."])
     if error.kind == "SolverError":
         return Unsolvable(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 
 import msgspec
 from msgspec import Struct
@@ -33,14 +35,10 @@ class CondaLock(Struct, frozen=True):
     download_bytes: int
 
 
-def preload() -> None:
+@cache
+def preload() -> Future[ModuleType]:
     """conda-lock takes over a second to import, which can pass while rattler solves."""
-
-    def load() -> None:
-        with suppress(ImportError):
-            import_module("conda_lock.lockfile")
-
-    threading.Thread(target=load).start()
+    return ThreadPoolExecutor(1).submit(import_module, "conda_lock")
 
 
 def _dependencies(package: CondaPackage) -> dict[str, str]:
@@ -63,6 +61,8 @@ def _dependencies(package: CondaPackage) -> dict[str, str]:
 
 def write_lock(lock: CondaLock, subdir: str, sources: Mapping[str, str]) -> str:
     """`sources` are the texts of environment.yml, without any pip section, and of virtual-packages.yml."""
+    # Its modules import each other in a circle, which two threads cannot do at once.
+    preload().result()
     from conda_lock.content_hash import compute_content_hashes
     from conda_lock.lockfile import write_conda_lock_file
     from conda_lock.lockfile.v2prelim.models import HashModel, LockedDependency, Lockfile, LockMeta

@@ -64,13 +64,14 @@ class CondaPipBackend(CondaEnvironments):
         constraints = [as_conda_spec(p, matrix) for p in limited if applies(p, build.platform, series(choice.python))]
         constraints += [f"{cap.package} {cap.limit}" for cap in choice.caps]
         constraints += [f"{name} <0a0" for name in TORCH_PARTS]
+        only_wheels = [f"{name} * *_wheel" for name in stand_ins]
         channels = [self._engine.require(name) for name in self._channel_names([CONDA_FORGE])]
         return Problem(
             self._with_configured(channels, build.platform, request.conda_packages),
             build.platform,
             tuple(self._specs(choice)),
             {**virtual_packages(choice.hosts, build), **stand_ins},
-            tuple(spec for spec in constraints if spec_name(spec) not in stand_ins and "+" not in spec),
+            (*(spec for spec in constraints if spec_name(spec) not in stand_ins and "+" not in spec), *only_wheels),
             preferred_files(earlier),
         )
 

@@ -18,7 +18,7 @@ from envgen.progress import Progress
 from envgen.project.builds import BuildFolder
 from envgen.sources.family import find_locked
 from envgen.sources.http import cached_download
-from envgen.sources.routing import Router
+from envgen.sources.routing import RUNTIME, Router
 from envgen.sources.wheels import Interpreter
 from envgen.text import listing, size_text
 
@@ -52,8 +52,13 @@ class WheelInstaller:
     def _install_hashed(self, where: Sequence[str], destination: Path, size: int) -> None:
         options = [*where, "--require-hashes"]
         self._progress.working("Installing wheels")
-        if self._uv([self._line(entry, self._special) for entry in self._entries], [*options, "--offline"]).status:
-            if size:
+
+        def cached(entries: Sequence[Entry]) -> bool:
+            return not self._uv([self._line(entry, self._special) for entry in entries], [*options, "--offline"]).status
+
+        if not cached(self._entries):
+            # torch and its runtime are nearly all of the size, and adding one package should not need room for them.
+            if size and not cached([e for e in self._entries if e.name == "torch" or RUNTIME.fullmatch(e.name)]):
                 self._progress.step("Download", f"up to {size_text(size)} of wheels, less what is in uv's cache")
                 cache = run_uv(["cache", "dir"], self._router.sources.network).output.strip()
                 check_space(size * _UNPACKED_PER_BYTE, Path(cache).absolute(), destination)

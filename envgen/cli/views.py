@@ -116,6 +116,8 @@ def show_verdict(console: Console, verification: Verification, label: str = "Ver
         shown = [name for name in passed if name not in ("properties", "bandwidth")]
         console.step(label, f"{card}: {listing(shown) or 'no check'} passed{speed}")
     for check in verification.checks:
+        if (check.name, check.status) == ("toolkit", "passed"):
+            console.step(label, check.detail)
         if check.status == "warning" or "busy or full:" in check.detail:
             console.warn(f"{check}: {check.detail}")
     why = next((check.detail for check in verification.checks if check.name == "gpu"), "")

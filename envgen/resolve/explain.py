@@ -114,7 +114,7 @@ def _outcome(plan: Plan, release: str) -> tuple[str, str]:
     if verdicts := [verdict for verdict in plan.rejected if verdict.build.torch == release]:
         verdict = closest(verdicts)
         return verdict.violations[0].cause, _fault(verdict)
-    kind = plan.wanted.variant or (CPU if for_cpu(plan) else "CUDA")
+    kind = "CPU" if for_cpu(plan) else plan.wanted.variant or "CUDA"
     kind = f"conda {kind}" if plan.wanted.sources == CONDA_SOURCES else kind
     return "absent", f"no {kind} build is known for {plan.hosts[0].platform}."
 

@@ -41,6 +41,15 @@ def family_specs(choice: Choice, matrix: Matrix) -> list[tuple[str, str, str]]:
     return found
 
 
+def companion_limits(build: Build, matrix: Matrix) -> list[str]:
+    """For a companion that another package brings in, which would otherwise come as a CPU build."""
+    pattern = _filled(_recipe(build, matrix).companion_build, build)
+    free = [
+        name for name in matrix.companion_names if any(each.variant_free for each in matrix.companions(build, name))
+    ]
+    return [f"{name} * {pattern}" for name in matrix.companion_names if pattern and name not in free]
+
+
 def torch_specs(choice: Choice, matrix: Matrix) -> list[str]:
     """The family, its CUDA selector and its caps, in the spelling that conda, mamba and conda-lock all read."""
     family = [" ".join(parts).removesuffix(" *") for parts in family_specs(choice, matrix)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from envgen.backends.protocol import Backend, Lacking
 from envgen.errors import SourceFailed
@@ -15,6 +15,7 @@ from envgen.resolve.rules import CPU_ONLY
 from envgen.sources import config
 from envgen.workflows.plan import without_pytorch
 
+_MOST_NOTES = 4
 _LACKING = "none of the permitted sources has a build that fits."
 
 
@@ -34,19 +35,23 @@ def settle(plan: Plan, backend: Backend, earlier: Sequence[BuildFolder], progres
             missing = _lacks(attempt, backend, progress)
         if missing is None:
             if wished in lacking and attempt.ranked[0].label != wished.label:
-                for note in dict.fromkeys(note for each in lacking.values() for note in each.notes):
+                for note in _notes(lacking.values()):
                     progress.step("Source", note)
                 progress.warn(f"No permitted source has {wished.label}, so {attempt.ranked[0].label} is taken.")
             return attempt
         lacking[attempt.ranked[0]] = missing
         plan = without(plan, [attempt.ranked[0]], _LACKING)
-    first = next(iter(lacking.values()))
+    notes = _notes(lacking.values())
     raise SourceFailed(
-        " ".join([f"No permitted source has torch {wished.label}, nor another build that fits.", *first.notes]),
+        " ".join([f"No permitted source has torch {wished.label}, nor another build that fits.", *notes]),
         "Name a mirror or a folder that has it with --mirror; or allow PyTorch's own index and "
         "channel, by leaving out --no-pytorch-index and ENVGEN_NO_PYTORCH_INDEX.",
         [CPU_ONLY] if any(each.cpu_only for each in lacking.values()) else [],
     )
+
+
+def _notes(lacking: Iterable[Lacking]) -> list[str]:
+    return list(dict.fromkeys(note for each in lacking for note in each.notes))[:_MOST_NOTES]
 
 
 def _lacks(plan: Plan, backend: Backend, progress: Progress) -> Lacking | None:

@@ -25,8 +25,8 @@ def test_as_people_save_it(envgen, request_file, encoding):
 def test_saving_keeps_comments_and_only_the_saved_flags(envgen, request_file):
     request_file.write_text('torch = "2.5"  # for the paper\npackages = [\n  "numpy",  # arrays\n  "six",\n]\n')
     assert envgen("render", *HOST, "--torch", "2.6", "--accelerator", "cu118", "NumPy<2", "tqdm").status == 0
-    expected = 'torch = "2.6"  # for the paper\npackages = [\n  "NumPy<2",  # arrays\n  "six",\n  "tqdm",\n]\nbackend = "pip"\n'
-    assert request_file.read_text() == expected
+    expected = 'torch = "2.6"  # for the paper\npackages = [\n  "NumPy<2",  # arrays\n  "six",\n  "tqdm",\n]\n'
+    assert request_file.read_text() == expected + 'backend = "pip"\n'
 
 
 @pytest.mark.parametrize(("flags", "packages"), [((), '["torchvision", "numpy"]'), (("--bare",), "[]")])
@@ -67,6 +67,10 @@ def test_broken_requests(envgen, repo, request_file, text, complaint):
         "six @ git+https://token@example.org/six",
         "six=1.0",
         "./missing",
+        "six @ https://example.org/six.whl?sig=token",
+        "pytorch",
+        "requirements.txt",
+        "src/mine",
         "./a#b",
         "",
     ],

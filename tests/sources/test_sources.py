@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import ssl
 
 import pytest
-import trustme
 
 from tests.support.running import ADA, PASCAL, snapshot
 from tests.support.wheels import torch_pair, wheel
@@ -47,8 +45,18 @@ def test_a_mirror_of_pypi_takes_its_place(envgen, pypi, serve):
     assert not pypi.requests
 
 
-def test_a_mirror_that_is_neither(envgen):
-    envgen("lock", "-n", "env", *ADA, "--mirror", "nowhere").failed(2, "neither a URL nor a folder")
+@pytest.mark.parametrize("mirror", ["nowhere", "http://user:SEC/RET@host"])
+def test_a_mirror_that_is_neither(envgen, mirror):
+    assert "SEC" not in envgen("lock", "-n", "env", *ADA, "--mirror", mirror).failed(2, "neither a URL nor").text
+
+
+def test_a_dead_mirror_is_passed_over(envgen, pypi, serve):
+    assert envgen("create", "-n", "env", *ADA, "--mirror", serve("dead", status=503).url).status == 0
+
+
+def test_a_block_page_is_not_a_missing_build(envgen, pytorch):
+    pytorch.status = 200
+    envgen("lock", "-n", "env", *PASCAL).failed(5, "list no torch at all")
 
 
 def test_a_stray_cpu_wheel_in_find_links_is_neither_locked_nor_installed(envgen, pypi, tmp_path, monkeypatch):
@@ -81,6 +89,18 @@ class TestPrivateIndex:
         assert pins(repo)["internal"] == "1.0" and private.url not in lock_text(repo)
         envgen("lock", *ADA, "--python", "3.12", "internal>=2").failed(5, "internal")
 
+    @pytest.mark.parametrize("public", ["pypi", "a copy"])
+    def test_it_owns_them_as_the_index_url_too(self, envgen, repo, pypi, private, serve, monkeypatch, public):
+        private.password = None
+        monkeypatch.setenv("PIP_INDEX_URL", private.url)
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", pypi.url if public == "pypi" else serve("pypi").url)
+        assert envgen("lock", "-n", "env", *ADA, "internal").status == 0 and pins(repo)["internal"] == "1.0"
+
+    def test_two_full_indexes_that_disagree(self, envgen, pypi, private, serve, monkeypatch):
+        shutil.copy(next(pypi.folder.glob("pip-*")), private.folder)
+        monkeypatch.setenv("PIP_INDEX_URL", serve("pypi").url)
+        envgen("lock", "-n", "env", *ADA, "internal").failed(5, "not clear which is the private one")
+
     def test_its_errors_do_not_fall_through(self, envgen, private):
         private.password = "changed"
         assert "hunter2" not in envgen("lock", "-n", "env", *ADA, "internal").failed(5, "HTTP 401").text
@@ -106,15 +126,11 @@ def test_no_index_with_a_wheelhouse(envgen, pypi, monkeypatch):
 
 
 @pytest.mark.parametrize("setting", ["PIP_CERT", "PIP_TRUSTED_HOST"])
-def test_a_company_certificate(envgen, pypi, serve, tmp_path, monkeypatch, setting):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
-        monkeypatch.delenv(name, raising=False)
+def test_a_company_certificate(envgen, pypi, serve, company_tls, monkeypatch, setting):
+    tls, certificate = company_tls
     monkeypatch.setenv("PIP_INDEX_URL", serve("pypi", tls).url)
     envgen("create", "-n", "env", *ADA).failed(5, "certificate is not trusted")
-    monkeypatch.setenv(setting, str(tmp_path / "ca.pem") if setting == "PIP_CERT" else "127.0.0.1")
+    monkeypatch.setenv(setting, str(certificate) if setting == "PIP_CERT" else "127.0.0.1")
     assert envgen("create", "-n", "env", *ADA).status == 0
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
@@ -24,6 +25,8 @@ class Index(ThreadingHTTPServer):
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.folder, self.requests = folder, []
+        #: For a file's name, what befalls its next requests: a status, `cut`, `stall` or `drip`.
+        self.faults = {}
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -68,6 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(index.status)
         elif index.password and self.headers.get("Authorization") != expected:
             self.answer(401)
+        elif index.faults.get(path.name):
+            self.misbehave(index.faults[path.name].pop(), path.read_bytes())
         elif path.is_file():
             self.send_file(path.read_bytes())
         elif files := index.listed(path):
@@ -77,6 +82,17 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(index.unknown)
 
     do_HEAD = do_GET
+
+    def misbehave(self, fault, data):
+        if isinstance(fault, int):
+            return self.answer(fault)
+        self.answer(200, data[:100], {"Content-Length": len(data)})
+        if fault == "stall":
+            self.rfile.read()
+        step = len(data) // 8
+        for first in range(100, len(data), step) if fault == "drip" else ():
+            time.sleep(0.5)
+            self.wfile.write(data[first : first + step])
 
     def send_file(self, data):
         asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))

@@ -8,6 +8,8 @@ from collections import namedtuple
 
 import pytest
 
+import envgen as api
+from envgen.progress import Silent
 from tests.support.running import ADA, ENVGEN, PASCAL, snapshot, start, wait_until
 from tests.support.wheels import wheel
 
@@ -41,7 +43,8 @@ def test_a_second_run_does_nothing_until_something_changes(envgen, gpu, pypi, tm
     gpu(RTX_5090)
     moved = envgen("create", "--json").json
     assert (moved["changed"], moved["verification"]["status"]) == (False, "passed")
-    shutil.rmtree(next(tmp_path.glob("data/envs/env/lib/*/site-packages/numpy-*")))
+    (torch,) = tmp_path.glob("data/envs/env/lib/*/site-packages/torch-*")
+    torch.rename(torch.with_name("torch-2.16.0+cpu.dist-info"))
     assert envgen("create", "--json").json["changed"]
 
 
@@ -85,13 +88,14 @@ def test_folders_that_are_not_this_projects(envgen, repo, pypi, tmp_path):
     envgen("create", "-n", "env", "--dir", tmp_path / "other").failed(2, "belongs to another project", "--replace")
     assert envgen("create", "-n", "env", "--dir", tmp_path / "other", "--replace").status == 0
     envgen("remove").failed(2, "belongs to another project")
+    envgen("remove", "-n", "env", "--dir", tmp_path / "third").failed(2, "belongs to another project")
     envgen("create", "--platform", "windows-x86_64").failed(2, "cannot be installed on")
 
 
 def test_run_list_verify_and_remove(envgen, gpu, repo, pypi):
     prefix = repo / "环境 one"
     envgen("create", "-n", "env", "--prefix", prefix)
-    envgen("create", "--prefix", prefix, "six")
+    envgen("create", "six")
     code = "import six, sys; print(sys.prefix, sys.argv[1]); sys.exit(7)"
     ran = subprocess.run([*ENVGEN, "run", "python", "-c", code, "--json"], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (7, f"{prefix} --json\n")
@@ -147,7 +151,19 @@ class TestNothingIsLost:
         monkeypatch.setenv("SIMULATED_FAULT", "mm@cpu:wrong")
         envgen("create", "six", "--keep").failed(6, "is kept at")
         assert snapshot(repo) == before and list(self.prefix.glob("lib/*/site-packages/six"))
-        assert (self.prefix.parent / ".envgen/env/previous/envgen.json").exists()
+        envgen("create", "six", "--keep").failed(6)
+        assert '"gpu-not-checked"' in (self.prefix.parent / ".envgen/env/previous/envgen.json").read_text()
+
+    def test_a_request_that_is_edited_during_the_run(self, repo):
+        file = repo / "environments/env/envgen.toml"
+
+        class Editor(Silent):
+            def step(self, label, text):
+                if label == "Installed":
+                    file.write_text('torch = "2.14"')
+
+        api.create(packages=["six"], progress=Editor())
+        assert file.read_text() == 'torch = "2.14"'
 
     def test_other_bytes_than_were_locked(self, envgen, repo, pypi):
         envgen("lock", "six")
@@ -157,8 +173,9 @@ class TestNothingIsLost:
 
     def test_too_little_space_is_found_before_the_download(self, envgen, untouched, monkeypatch):
         monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(10))
-        envgen("create", "six").failed(5, "free", "UV_CACHE_DIR")
+        envgen("create", "--torch", "2.14").failed(5, "free", "UV_CACHE_DIR")
         assert untouched()
+        assert envgen("create", "six").status == 0
 
     def test_a_disk_that_fills_while_unpacking(self, pypi, untouched):
         import resource

@@ -242,6 +242,11 @@ class TestSeveralBuilds:
         envgen("lock", *PASCAL, "--torch", "2.7.1")
         assert folders(repo) == ["linux-x86_64-torch2.7-cu126"] and len(list(repo.rglob("notes.md"))) == 1
 
+    def test_a_past_runs_accelerator_holds_until_the_request_rules_it_out(self, envgen, pytorch):
+        envgen("lock", "-n", "env", *ADA, "--accelerator", "cu126")
+        assert envgen("lock", *ADA, "six", "--json").build == "2.14.1+cu126"
+        assert envgen("lock", *ADA, "--torch", "2.16", "--json").build == "2.16.0+cu132"
+
     def test_a_lock_takes_the_place_of_what_was_only_rendered(self, envgen, repo, pypi):
         envgen("render", "-n", "env", *PASCAL)
         assert not pypi.requests and folders(repo) == ["linux-x86_64-torch2.14-cu126"]

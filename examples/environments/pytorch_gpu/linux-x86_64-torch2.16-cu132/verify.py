@@ -17,24 +17,30 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import warnings
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from pathlib import Path
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 # fmt: off
-PLANNED = json.loads(r'''{"torch": "2.16.0", "accelerator": "cu132", "cuda": "13.2", "companions": ["torchvision"]}''')
+PLANNED = json.loads(r'''{"torch": "2.16.0", "accelerator": "cu132", "cuda": "13.2", "toolkit": false, "companions": ["torchvision"]}''')
 # fmt: on
 MARK = "@verify "
 Result = Dict[str, Any]
 torch: Any = None
 
 BUSY = r"out of memory|busy or unavailable|ALLOC_FAILED|cudaErrorMemoryAllocation"
+# cuBLAS and cuDNN say no more than this when they cannot get memory.
+VAGUE = r"STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)"
 REPLAN = "Run `envgen plan --all` on this machine to see which builds run, then `envgen lock --upgrade`."
-REBUILD = "Run `envgen remove`, then `envgen create`, to install the lock afresh."
+REBUILD = "Run `envgen create`. If that does not help, uv's cache may be damaged: set UV_CACHE_DIR to a new folder."
 LIBRARIES = "A system CUDA or cuDNN may be shadowing torch's own: try again with LD_LIBRARY_PATH unset."
 # The first pattern that a failure's "name: detail" matches gives its likely cause.
 HINTS = [
+    (r"^toolkit:", "nvcc needs a C++ compiler that its CUDA supports: g++, or Visual Studio's on Windows. Install "
+     "one, or on Linux use --backend conda-pip, which brings its own."),
     (r"no kernel image|invalid device function", "The build has no kernels for this GPU. " + REPLAN),
     (r"driver.*too old|insufficient.*driver|driver version is insuff", "The driver is too old. " + REPLAN),
     (r"nvrtc|gpu-architecture|unsupported toolchain", "The build's CUDA does not know this GPU or driver. " + REPLAN),
@@ -87,7 +93,7 @@ def check_build(device: str) -> str:
     cuda = ".".join(torch.version.cuda.split(".")[:2]) if torch.version.cuda else None
     found = "torch {} {}".format(torch.__version__, "with CUDA " + cuda if cuda else "without CUDA")
     other_tag = re.match(r"cpu|cu\d|rocm|xpu", tag) and not tag.startswith(PLANNED["accelerator"])
-    if release.split(".post")[0] != PLANNED["torch"] or cuda != PLANNED["cuda"] or other_tag:
+    if re.split("[a-z]", release)[0].rstrip(".") != PLANNED["torch"] or cuda != PLANNED["cuda"] or other_tag:
         raise Mismatch("{} is installed, but {torch}+{accelerator} was planned".format(found, **PLANNED))
     return found
 
@@ -218,7 +224,53 @@ def check_bandwidth(device: str) -> str:
     return "{:.1f} GB/s to the device, {:.1f} within it, {:.1f} back".format(*rates)
 
 
-ENVIRONMENT_CHECKS = [check_build, check_companions, check_numpy]
+EXTENSION = """
+#include <ATen/cuda/CUDAContext.h>
+#include <cudnn.h>
+#include <torch/library.h>
+__global__ void twice(float* values) { values[threadIdx.x] *= 2; }
+void launch(at::Tensor values) {
+    twice<<<1, values.numel(), 0, at::cuda::getCurrentCUDAStream()>>>(values.data_ptr<float>());
+}
+int64_t cudnn() { return CUDNN_MAJOR; }
+TORCH_LIBRARY(verify, library) { library.def("launch", launch); library.def("cudnn", cudnn); }
+"""
+
+
+def check_toolkit(device: str) -> str:
+    """Compile a torch extension with the environment's nvcc, and load it."""
+    home = os.environ.get("CUDA_HOME") or sys.prefix
+    version = subprocess.check_output([str(Path(home, "bin", "nvcc")), "--version"]).decode()
+    if "release {},".format(PLANNED["cuda"]) not in version:
+        raise Mismatch("the nvcc in {} is not for CUDA {}".format(home, PLANNED["cuda"]))
+    os.environ["CUDA_HOME"] = home
+    os.environ["PATH"] = str(Path(sys.executable).parent) + os.pathsep + os.environ.get("PATH", "")
+    if not torch.cuda.is_available():
+        os.environ["TORCH_CUDA_ARCH_LIST"] = "8.0"
+    builder = importlib.import_module("torch.utils.cpp_extension")
+    # torch's own look-up can miss it in a build that sees no GPU.
+    vars(builder)["CUDA_HOME"] = home
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "verify.cu").write_text(EXTENSION)
+        try:
+            builder.load("verify", [str(Path(folder, "verify.cu"))], build_directory=folder, is_python_module=False)
+        except RuntimeError as error:
+            complaints = re.findall(r"(?:error|cannot find)[: ].*", str(error))
+            raise Mismatch("the extension does not compile: " + "; ".join(complaints or [str(error)])) from None
+    return "nvcc {} built an extension, with cuDNN {}'s headers".format(PLANNED["cuda"], torch.ops.verify.cudnn())
+
+
+def check_extension(device: str) -> str:
+    if not hasattr(torch.ops.verify, "launch"):
+        raise Skipped("the toolkit check built no extension")
+    values = torch.ones(4, device=device)
+    torch.ops.verify.launch(values)
+    if values.tolist() != [2.0] * 4:
+        raise Mismatch("the freshly compiled kernel gave {}".format(values.tolist()))
+    return "the freshly compiled kernel ran"
+
+
+ENVIRONMENT_CHECKS = [check_build, check_companions, check_numpy] + ([check_toolkit] if PLANNED["toolkit"] else [])
 DEVICE_CHECKS = [
     check_properties,
     check_elementwise,
@@ -235,7 +287,11 @@ DEVICE_CHECKS = [
 def driver_gpu_count() -> int:
     try:
         listed = subprocess.check_output(["nvidia-smi", "-L"], stderr=subprocess.STDOUT, timeout=30)
-    except (OSError, subprocess.SubprocessError):
+    except (OSError, subprocess.SubprocessError) as error:
+        # A login node's nvidia-smi fails too, but for want of a driver or a card, and in other words.
+        complaint = (getattr(error, "output", None) or b"").decode("utf-8", "replace")
+        if "Failed to initialize NVML" in complaint and "Not Loaded" not in complaint:
+            raise Mismatch("nvidia-smi says: " + complaint) from None
         return 0
     # A process sees only one partition of a MIG card.
     return 1 if b"MIG " in listed else len(re.findall(rb"^GPU \d", listed, re.MULTILINE))
@@ -264,6 +320,14 @@ def find_gpus(options: argparse.Namespace) -> int:
     if not seen:
         raise Skipped("this machine has no GPU")
     return seen
+
+
+def lack_of_memory(device: Optional[str]) -> Optional[Exception]:
+    try:
+        torch.zeros(128 << 20, device=device)
+    except RuntimeError as error:
+        return error if re.search(BUSY, str(error)) else None
+    return None
 
 
 def summary(error: BaseException) -> str:
@@ -298,11 +362,13 @@ def work(options: argparse.Namespace) -> None:
                 torch.cuda.set_device(device)
             outcome = result(name, device, "passed", check(device or "cpu"))
         except Exception as error:
+            if device not in (None, "cpu") and re.search(VAGUE, str(error)):
+                error = lack_of_memory(device) or error
             outcome = result(name, device, "skipped" if isinstance(error, Skipped) else "failed", summary(error))
         tell(outcome)
         return bool(outcome["status"] == "passed")
 
-    def run_all(checks: List[Callable[[str], str]], device: Optional[str]) -> None:
+    def run_all(checks: Sequence[Callable[[str], str]], device: Optional[str]) -> None:
         for check in checks:
             if [check.__name__[6:], device] not in done:
                 run(check.__name__[6:], device, check)
@@ -314,11 +380,11 @@ def work(options: argparse.Namespace) -> None:
         return "torch sees {} GPU(s)".format(len(devices))
 
     if run("import", None, check_import):
-        run_all(list(ENVIRONMENT_CHECKS), None)
-        run_all(list(DEVICE_CHECKS), "cpu")
+        run_all(ENVIRONMENT_CHECKS, None)
+        run_all(DEVICE_CHECKS, "cpu")
         run("gpu", None, check_gpu)
         for device in devices:
-            run_all(list(DEVICE_CHECKS), device)
+            run_all(DEVICE_CHECKS + ([check_extension] if PLANNED["toolkit"] else []), device)
     tell(dict(finished=True))
 
 

@@ -1,0 +1,112 @@
+"""The conda-pip backend, and what comes after creating."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from envgen.host.conda import CondaTool, find_conda
+from tests.support.channels import PYTHON, SITE, package, python_package
+from tests.support.running import ADA
+from tests.support.wheels import torch_pair, wheel
+
+pytestmark = pytest.mark.usefixtures("pypi")
+REQUEST = f'python = "{PYTHON}"\n'
+
+
+def test_it_is_the_default_where_conda_is_and_is_recorded(envgen, project, pypi, channels):
+    wheel(pypi.folder, "tool", "1.0", files={"tool-1.0.data/scripts/tool": "#!python\nprint('ran')"})
+    ran = envgen("create", "-n", "env", *ADA, "--python", PYTHON, "tool", "--json")
+    assert (ran.build, ran.json["activate"]) == ("2.16.0+cu132", "conda activate env")
+    assert 'backend = "conda-pip"' in (project.folder / "envgen.toml").read_text()
+    assert sorted(project.locked) == ["pip", "python"] and "pip==" not in project.text("requirements.txt")
+    assert project.yaml()["dependencies"][-1] == {"pip": ["-r requirements.txt"]}
+    assert subprocess.check_output(Path(ran.json["prefix"], "bin/tool")) == b"ran\n"
+
+
+def test_pip_never_replaces_what_conda_installed(envgen, project, pypi, channels):
+    forge = channels.folder / "conda-forge"
+    python_package(forge, "py-vision", "4.0", depends=["numpy"], distribution="vision_python")
+    wheel(pypi.folder, "vision-python", "5.0")
+    wheel(pypi.folder, "user", "1.0", ["vision-python"])
+    wheel(pypi.folder, "user", "2.0", ["vision-python>=5"])
+    project.ask(REQUEST + 'packages = ["numpy<2", "user"]\nconda-packages = ["py-vision"]')
+    ran = envgen("create", *ADA, "--json")
+    wheels = project.text("requirements.txt")
+    assert "user==1.0" in wheels and "numpy==" not in wheels and "vision-python==" not in wheels
+    assert project.locked["numpy"].startswith("1.26.4") and "numpy ==1.26.4" in project.yaml()["dependencies"]
+    assert not list(Path(ran.json["prefix"], SITE).glob("numpy-*/INSTALLER"))
+
+
+def test_torchs_own_limits_reach_the_conda_solver(envgen, project, pypi, channels):
+    torch_pair(pypi.folder, "2.16.0", "0.29.2", "cu132", tagged=False, requires=["numpy<2"])
+    project.ask(REQUEST + 'conda-packages = ["numpy"]')
+    assert envgen("lock", *ADA).status == 0 and project.locked["numpy"].startswith("1.26.4")
+
+
+def test_a_conda_package_that_needs_torch_gets_the_wheel(envgen, project, channels):
+    python_package(channels.folder / "conda-forge", "models", "1.0", depends=["pytorch <2.15", "torchvision"])
+    project.ask(REQUEST + 'conda-packages = ["models"]')
+    assert envgen("lock", *ADA, "--json").target["packages"] == ["torch==2.14.1", "torchvision==0.29.1"]
+    assert sorted(project.locked) == ["models", "pip", "python"]
+    assert "a second, conda-built torch, for models" in project.text("environment.yml")
+
+
+def test_a_conda_package_compiled_against_condas_torch_is_refused(envgen, project, channels):
+    package(channels.folder / "conda-forge", "libtorch", "2.10.0")
+    python_package(channels.folder / "conda-forge", "scatter", "1.0", depends=["libtorch"])
+    project.ask(REQUEST + 'conda-packages = ["scatter"]')
+    envgen("lock", *ADA).failed(5, "libtorch", "--backend conda")
+
+
+def test_run_activates_as_conda_does(envgen, project, channels):
+    package(
+        channels.folder / "conda-forge", "gcc", "1", files={"etc/conda/activate.d/gcc.sh": "export CC=$CONDA_PREFIX/cc"}
+    )
+    project.ask(REQUEST + 'conda-packages = ["conda-forge::gcc"]')
+    prefix = envgen("create", *ADA, "--json").json["prefix"]
+    assert f"{prefix}/cc" in envgen("run", "--json", "sh", "-c", "echo $CC").err
+
+
+@pytest.mark.parametrize("backend", ["pip", "conda-pip"])
+def test_a_jupyter_kernel_comes_and_goes(envgen, project, pypi, channels, backend):
+    wheel(pypi.folder, "ipykernel", "7.0")
+    kernels = Path.home() / "jupyter" / "kernels"
+    (kernels / "env").mkdir(parents=True)
+    created = envgen("create", "-n", "env", *ADA, "--python", PYTHON, "--backend", backend, "--kernel", "--json").json
+    spec = json.loads((kernels / created["kernel"] / "kernel.json").read_text())
+    assert spec["argv"][0] == created["python"] and "ipykernel==7.0" in project.text("requirements.txt")
+    envgen("remove")
+    assert [path.name for path in kernels.iterdir()] == ["env"]
+
+
+@pytest.mark.parametrize("backend", ["pip", "conda-pip"])
+def test_an_nvcc_of_another_cuda_fails_verification(envgen, project, channels, backend):
+    """tests/real compiles with a real one."""
+    forge = channels.folder / "conda-forge"
+    package(forge, "cuda-version", "13.2")
+    package(forge, "cuda-nvcc", "13.2.51", depends=["cuda-nvcc-impl"])
+    package(forge, "cuda-nvcc-impl", "13.2.51", files={"bin/nvcc": "#!/bin/sh\necho 'release 12.0, V12.0.76'"})
+    for name in ("ninja", "setuptools"):
+        wheel(channels.folder.with_name("pypi"), name, "1.0")
+    ran = envgen("create", "-n", "env", *ADA, "--python", PYTHON, "--backend", backend, "--toolkit", "--keep")
+    ran.failed(6, "The check 'toolkit' failed", "is not for CUDA 13.2")
+    assert "release 12.0" in envgen("run", "-n", "env", "--json", "sh", "-c", "$CUDA_HOME/bin/nvcc").err
+
+
+def test_a_python_that_neither_the_machine_nor_conda_forge_has(envgen, channels, monkeypatch):
+    monkeypatch.setattr("envgen.backends.fetched_python.installed_pythons", dict)
+    flags = ("create", "-n", "env", "--backend", "pip", *ADA, "--python")
+    envgen(*flags, "3.14").failed(5, "Python 3.14 is not installed", "on the PATH")
+
+
+@pytest.mark.parametrize(("program", "root"), [("conda", "base"), ("mamba", "base"), ("micromamba", "home/mamba")])
+def test_finding_conda(tmp_path, monkeypatch, program, root):
+    (tmp_path / "base" / "conda-meta").mkdir(parents=True)
+    (tmp_path / "base" / "bin").mkdir()
+    monkeypatch.setenv("PATH", os.fspath(tmp_path / "base" / "bin"))
+    assert find_conda() is None
+    (tmp_path / "base" / "bin" / program).touch(0o755)
+    assert find_conda() == CondaTool(program, tmp_path / root)
