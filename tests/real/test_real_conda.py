@@ -1,6 +1,7 @@
 """Real packages from conda-forge, and the real conda, micromamba and conda-lock on what envgen writes."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,9 @@ def tools(tmp_path, tmp_path_factory, monkeypatch, gpu):
     )
     install_packages(engine, CondaLock(tuple(packages), ("conda-forge",), specs, 0), root, root)
     engine.close()
-    (Path.home() / ".condarc").write_text("channels: [conda-forge]\nnotify_outdated_conda: false\n")
+    # conda-forge's micromamba does not read SSL_CERT_FILE, which a machine behind a proxy sets.
+    trust = os.environ.get("SSL_CERT_FILE", "true")
+    (Path.home() / ".condarc").write_text(f"channels: [conda-forge]\nssl_verify: {trust}\n")
     monkeypatch.setattr("envgen.host.conda.find_conda", lambda: CondaTool("conda", root))
     monkeypatch.delenv("PYTHONPATH")
     return root / "bin"
@@ -43,7 +46,8 @@ def run(*command, cwd=None):
 
 
 def assert_conda_knows(tools, created):
-    script = f'eval "$({tools}/conda shell.bash hook)"; {created["activate"]}; python -c "import torch; print(torch.__file__)"'
+    code = "import torch; print(torch.__file__)"
+    script = f'eval "$({tools}/conda shell.bash hook)"; {created["activate"]}; python -c "{code}"'
     assert created["activate"] == "conda activate pytorch_gpu" and created["prefix"] in run("bash", "-c", script)
     assert created["prefix"] in run(tools / "conda", "env", "list")
     asked = run(tools / "conda", "env", "export", "--from-history", "-n", "pytorch_gpu")
