@@ -17,7 +17,7 @@ from envgen.matrix.builds import Build
 from envgen.progress import Progress
 from envgen.resolve.conda_specs import spec_channel
 from envgen.resolve.packages import normalise
-from envgen.sources.channels import Channel, Channels, network_for
+from envgen.sources.channels import CONDA_FORGE, Channel, Channels, network_for
 from envgen.sources.condarc import load_condarc
 from envgen.sources.config import Network
 from envgen.sources.http import local_path, public
@@ -147,7 +147,8 @@ class CondaEngine:
 
     def _packages(self, task: str, channels: Sequence[Channel], platform: str, **job: object) -> list[CondaPackage]:
         moves = {public(channel.places[0]): channel.canonical for channel in channels}
-        answer = self._ask(task, channels, channels=list(moves), subdir=subdir_of(platform), **job)
+        large = [public(channel.places[0]) for channel in channels if channel.name == CONDA_FORGE]
+        answer = self._ask(task, channels, channels=list(moves), large=large, subdir=subdir_of(platform), **job)
         return [moved(package, moves) for package in msgspec.convert(answer, list[CondaPackage])]
 
     def _ask(self, task: str, used: Sequence[Channel], /, **job: object) -> Any:

@@ -13,6 +13,7 @@ import re
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _output = threading.Lock()
 _gateways: dict[str, rattler.Gateway] = {}
 #: It limits a whole request, so it suits repodata and not packages.
 _REPODATA_SECONDS = 900
+_FRESH_SECONDS = 300
 
 
 def _say(**message: object) -> None:
@@ -53,10 +55,24 @@ def _client(job: Job, timeout: int | None = None) -> rattler.Client:
 
 
 def _gateway(job: Job) -> rattler.Gateway:
-    key = json.dumps(job["access"])
+    key = json.dumps([job["access"], job["subdir"], job["large"]])
     if key not in _gateways:
-        _gateways[key] = rattler.Gateway(Path(job["cache"], "repodata"), client=_client(job, _REPODATA_SECONDS))
+        cache = Path(job["cache"], "repodata")
+        reuse = rattler.SourceConfig(sharded_enabled=False, cache_action="force-cache-only")
+        recent = {url: reuse for url in job["large"] if _just_fetched(cache, url, job["subdir"])}
+        _gateways[key] = rattler.Gateway(cache, per_channel_config=recent, client=_client(job, _REPODATA_SECONDS))
     return _gateways[key]
+
+
+def _just_fetched(cache: Path, channel: str, subdir: str) -> bool:
+    """A mirror that sends no caching headers would otherwise cost a download of the whole listing each run."""
+    fresh = set()
+    for info in cache.glob("*.info.json"):
+        with suppress(OSError, ValueError, KeyError):
+            listing = info.with_name(info.name.replace(".info", ""))
+            if 0 <= time.time() - listing.stat().st_mtime < _FRESH_SECONDS:
+                fresh.add(json.loads(info.read_bytes())["url"].rpartition("/")[0])
+    return {f"{channel}/{subdir}", f"{channel}/noarch"} <= fresh
 
 
 def _plain(record: rattler.RepoDataRecord) -> dict[str, object]:
