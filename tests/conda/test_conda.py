@@ -151,7 +151,7 @@ class TestCondarc:
         condarc(channels=[f"{gone.url}/old", f"{private.url}/t/sEcReT-12345/lab", "conda-forge"])
         ran = envgen("create", *CONDA, "ours")
         assert ran.status == 0, ran.text
-        assert project.yaml()["channels"] == [f"{private.url}/lab", "conda-forge", "nodefaults"]
+        assert project.yaml()["channels"] == [f"{private.url}/lab", "conda-forge"]
         assert [name for name, data in snapshot(tmp_path).items() if data and b"sEcReT" in data] == ["home/.condarc"]
 
     @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])

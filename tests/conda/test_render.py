@@ -12,35 +12,35 @@ LINUX, WINDOWS = "--platform linux-x86_64", "--platform windows-x86_64"
     [
         (
             f"{LINUX} --gpu H100 --driver 580",
-            "conda-forge nodefaults",
+            "conda-forge",
             "pytorch 2.13.0 cuda130*; torchvision * cuda*; cuda-version=13.0",
         ),
         (
             f"{LINUX} --gpu V100 --driver 580",
-            "conda-forge nodefaults",
+            "conda-forge",
             "pytorch 2.13.0 cuda129*; cuda-version=12.9; cudnn <9.11",
         ),
         (
             f"{LINUX} --gpu A100 --driver 550.90 --torch 2.5",
-            "pytorch nvidia conda-forge nodefaults",
+            "pytorch nvidia conda-forge",
             "pytorch 2.5.1 *cuda12.4*; torchvision 0.20.1 *cu124*; pytorch-cuda=12.4; mkl <2024.1",
         ),
         (
             f"{WINDOWS} --gpu 1650 --driver 456.43 --accelerator cu113 torchaudio",
-            "pytorch conda-forge nodefaults",
+            "pytorch conda-forge",
             "pytorch 1.12.1 *cuda11.3*; torchaudio 0.12.1 *cu113*; cudatoolkit=11.3; numpy <2",
         ),
-        (f"{WINDOWS} --torch 1.7.1+cu110", "pytorch conda-forge nodefaults", "pytorch 1.7.1 *cuda110_*"),
+        (f"{WINDOWS} --torch 1.7.1+cu110", "pytorch conda-forge", "pytorch 1.7.1 *cuda110_*"),
         (f"{WINDOWS} --driver 385.54", "pytorch conda-forge defaults", "pytorch 1.1.0 *cuda90_*; cudatoolkit=9.0"),
-        (f"{LINUX} --torch 1.0.0+cu90", "pytorch conda-forge nodefaults", "pytorch 1.0.0 *cuda9.0*; cuda90; pillow <7"),
-        (f"{LINUX} --torch 1.1.0+cpu", "pytorch conda-forge nodefaults", "pytorch-cpu 1.1.0; torchvision-cpu 0.3.0"),
-        (f"{WINDOWS} --torch 2.2.2+cpu", "pytorch conda-forge nodefaults", "pytorch 2.2.2 *cpu*; cpuonly"),
+        (f"{LINUX} --torch 1.0.0+cu90", "pytorch conda-forge", "pytorch 1.0.0 *cuda9.0*; cuda90; pillow <7"),
+        (f"{LINUX} --torch 1.1.0+cpu", "pytorch conda-forge", "pytorch-cpu 1.1.0; torchvision-cpu 0.3.0"),
+        (f"{WINDOWS} --torch 2.2.2+cpu", "pytorch conda-forge", "pytorch 2.2.2 *cpu*; cpuonly"),
         (
             f"{LINUX} --accelerator cpu opencv-python>=4,<5 tables six;os_name=='nt'",
-            "conda-forge nodefaults",
+            "conda-forge",
             "pytorch 2.14.1 cpu*; opencv <5,>=4; pytables",
         ),
-        (f"{LINUX} --gpu H100 --driver 580 --toolkit", "conda-forge nodefaults", "cuda-nvcc=13.0; cudnn; ninja"),
+        (f"{LINUX} --gpu H100 --driver 580 --toolkit", "conda-forge", "cuda-nvcc=13.0; cudnn; ninja"),
     ],
 )
 def test_specs(envgen, project, flags, channels, specs):

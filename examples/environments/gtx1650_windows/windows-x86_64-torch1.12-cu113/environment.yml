@@ -5,7 +5,6 @@ name: gtx1650_windows
 channels:
   - pytorch
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.10
   - pytorch 1.12.1 *cuda11.3*

@@ -4,7 +4,6 @@
 name: rtx5090_conda
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.13
   - pip

@@ -5,7 +5,6 @@ name: windows_cuda102
 channels:
   - pytorch
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.7
   - pytorch 1.10.2 *cuda10.2*
