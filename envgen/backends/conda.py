@@ -157,7 +157,7 @@ class CondaBackend(CondaEnvironments):
             if not found:
                 raise LockFailed(
                     f"{listing(channel.name for channel in problem.channels)} has no {spec} for {problem.platform}.",
-                    "Check its name and version. If it is only on PyPI, pass --backend conda-pip.",
+                    "Check its version and name (conda tells _ from -). For PyPI's, pass --backend conda-pip.",
                 )
             floors += [] if name in problem.preferred else [f"{name} >={found[0].version}"]
         return tuple(floors)
@@ -172,7 +172,13 @@ class CondaBackend(CondaEnvironments):
         self, choice: Choice, earlier: Sequence[BuildFolder], floors: tuple[str, ...], errors: list[Unsolvable]
     ) -> str | None:
         """The Python with which the whole request solves for this build, if any."""
-        missing = self.lacks(choice)
+        try:
+            missing = self.lacks(choice)
+        except SourceFailed:
+            # Looking for a newer version of a package is no reason to fail over a channel that is not needed.
+            if not floors:
+                raise
+            return None
         if missing and not missing.instead:
             return None
         for python in (choice.python, *choice.other_pythons):
@@ -190,6 +196,10 @@ class CondaBackend(CondaEnvironments):
         problem = self._problem(choice, earlier)
         packages = self._engine.solve(replace(problem, preferred={**problem.preferred, **self._steered}))
         self._assert_planned(packages, choice, self._channels[choice.build.source, choice.build.label][0])
+        # environment.yml has no constraints, so those that matter become specs, or a plain re-solve would ignore them.
+        present = {package.name for package in packages} - {name for name, *_ in family_specs(choice, self._matrix)}
+        limits = [spec for spec in problem.constraints if spec_name(spec) in present]
+        problem = replace(problem, specs=tuple(merged([*problem.specs, *limits])))
         locked, channels = conda_lock(choice, problem, packages)
         files = environment_files(self._context.project.name, choice, channels, problem.specs)
         return replace(locked, files={**files, **locked.files}, sass=self._still_served(choice.build, packages))

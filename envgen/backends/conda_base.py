@@ -98,6 +98,8 @@ class CondaEnvironments:
 
     def prepare(self, build: BuildFolder, staging: Path, prefix: Path) -> None:
         install_packages(self._engine, read_lock(build), staging, prefix)
+        # As in a virtual environment, for a --prefix inside a repository.
+        (staging / ".gitignore").write_text("*\n", encoding="ascii")
 
     def finish(self, build: BuildFolder, prefix: Path) -> None:
         run_link_scripts(read_lock(build), prefix, conda_prefix.basic_variables(prefix))

@@ -132,12 +132,14 @@ class CondaEngine:
         ]
         virtual = [(name, *f"{version} 0".split()[:2]) for name, version in problem.virtual.items()]
         job = {"specs": specs, "virtual": virtual, "constraints": problem.constraints, "preferred": problem.preferred}
-        solved = self._packages("solve", problem.channels, problem.platform, **job)
+        # Strict priority keeps a private channel's names its own. But the pytorch channel has stale copies of
+        # libraries, such as libjpeg-turbo, which would then hide the ones that conda-forge's packages need.
+        solved = self._packages("solve", problem.channels, problem.platform, flexible="pytorch" in places, **job)
         return sorted(solved, key=lambda package: package.name)
 
     def distributions(self, channels: Sequence[Channel], packages: Sequence[CondaPackage]) -> dict[str, str]:
         """The Python distributions that the packages install, by their names on PyPI."""
-        pythonic = [each for each in packages if any(re.match(r"python(_abi)?( |$)", need) for need in each.depends)]
+        pythonic = [package for package in packages if package.needs_python]
         moves = {channel.canonical: public(channel.places[0]) for channel in channels}
         urls = [moved(package, moves).url for package in pythonic]
         files = [(url, str(path) if (path := local_path(url)) else None) for url in urls]
@@ -175,4 +177,6 @@ def _in_words(error: RattlerFailed) -> EnvgenError:
         )
     if "MatchSpec" in error.kind or "Version" in error.kind:
         return BadInput(f"A conda package in the request cannot be read: {text}", "Write it like 'ffmpeg>=7,<8'.")
+    if "UnknownIssuer" in error.text:
+        return SourceFailed("A conda channel's certificate is not trusted.", "Set ssl_verify in .condarc to its file.")
     return SourceFailed(f"A conda channel cannot be read.\n{text}", "Try again, check .condarc, or use --mirror.")

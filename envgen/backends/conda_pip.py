@@ -62,16 +62,21 @@ class CondaPipBackend(CondaEnvironments):
         packages = [*limits, *map(parse_package, request.packages)]
         limited = [p for p in packages if p.from_index and p.requirement and p.requirement.specifier]
         constraints = [as_conda_spec(p, matrix) for p in limited if applies(p, build.platform, series(choice.python))]
-        constraints += [f"{cap.package} {cap.limit}" for cap in choice.caps]
-        constraints += [f"{name} <0a0" for name in TORCH_PARTS]
-        only_wheels = [f"{name} * *_wheel" for name in stand_ins]
+        constraints = [spec for spec in constraints if spec_name(spec) not in stand_ins and "+" not in spec]
         channels = [self._engine.require(name) for name in self._channel_names([CONDA_FORGE])]
+        # A C library, such as zstd, may have the name of an unrelated package on PyPI.
+        namesakes = self._engine.find(channels, build.platform, [spec_name(spec) for spec in constraints])
+        pythonic = {package.name for package in namesakes if package.needs_python}
+        constraints = [spec for spec in constraints if spec_name(spec) in pythonic]
+        constraints += [f"{cap.package} {cap.limit}" for cap in choice.caps]
+        constraints += [f"{name} <0a0" for name in TORCH_PARTS if name not in stand_ins]
+        constraints += [f"{name} * *_wheel" for name in stand_ins]
         return Problem(
             self._with_configured(channels, build.platform, request.conda_packages),
             build.platform,
             tuple(self._specs(choice)),
             {**virtual_packages(choice.hosts, build), **stand_ins},
-            (*(spec for spec in constraints if spec_name(spec) not in stand_ins and "+" not in spec), *only_wheels),
+            tuple(constraints),
             preferred_files(earlier),
         )
 
@@ -145,6 +150,8 @@ class CondaPipBackend(CondaEnvironments):
 
     def _add_wheels(self, build: BuildFolder, prefix: Path) -> None:
         self._wheels.installer(build).install(self.python(prefix), prefix, 0)
+        # A later `conda install timm` would write a CPU torch over the wheel; this makes it refuse.
+        (prefix / "conda-meta" / "pinned").write_text("pytorch <0a0\n", encoding="ascii")
 
     def is_whole(self, build: BuildFolder, prefix: Path) -> bool:
         return super().is_whole(build, prefix) and has_wheels(build, prefix)

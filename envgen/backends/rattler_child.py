@@ -135,6 +135,7 @@ async def solve(job: Job) -> list[dict[str, object]]:
             {r.name.normalized: r for r in known if preferred[r.name.normalized] == r.file_name}.values()
         ),
         virtual_packages=virtual,
+        channel_priority=rattler.ChannelPriority.Flexible if job["flexible"] else rattler.ChannelPriority.Strict,
         constraints=[rattler.MatchSpec(spec) for spec in job["constraints"]],
     )
     return [_plain(record) for record in records]

@@ -37,6 +37,10 @@ class CondaPackage(Struct, frozen=True):
         return self.url.rpartition("/")[2]
 
     @property
+    def needs_python(self) -> bool:
+        return any(need.partition(" ")[0] in ("python", "python_abi") for need in self.depends)
+
+    @property
     def stem(self) -> str:
         return f"{self.name}-{self.version}-{self.build}"
 

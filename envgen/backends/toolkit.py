@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import PYTORCH_CHANNEL, Build
 from envgen.matrix.tables import load_matrix
 from envgen.resolve.request import Request
 
@@ -35,7 +35,9 @@ def wanted(request: Request, build: Build) -> bool:
 def conda_specs(build: Build, with_compiler: bool, with_headers: bool) -> list[str]:
     """A virtual environment goes without conda-forge's C++ compiler, whose output needs conda's libstdc++."""
     specs = [f"{'cuda-nvcc' if with_compiler else 'cuda-nvcc-impl'}={build.cuda}", f"cuda-version={build.cuda}"]
-    return specs + (["libcublas-dev", "libcusolver-dev", "libcusparse-dev", "cudnn"] if with_headers else [])
+    # The nvidia channel's cuDNN is years old, and brings a CUDA of its own.
+    cudnn = "conda-forge::cudnn" if build.source == PYTORCH_CHANNEL else "cudnn"
+    return specs + (["libcublas-dev", "libcusolver-dev", "libcusparse-dev", cudnn] if with_headers else [])
 
 
 def cuda_home(prefix: Path, tools: Path) -> Path:

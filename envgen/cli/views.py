@@ -137,7 +137,7 @@ def show_created(console: Console, created: Created) -> None:
     console.step("or", f"envgen run --name {created.name} python")
     console.step("Python", f"{created.python} (the interpreter for PyCharm and VS Code)")
     if created.kernel:
-        console.step("Jupyter", f'the kernel "Python ({created.name})"')
+        console.step("Jupyter", f"the kernel {created.kernel}")
     if created.cuda_home:
         console.step("nvcc", f"in CUDA_HOME={created.cuda_home}")
     elif created.target.accelerator.startswith("cu"):

@@ -43,7 +43,7 @@ def register_kernel(changes: Transaction, name: str, prefix: Path, python: Path,
     path = [part for part in activated["PATH"].split(os.pathsep) if Path(part).is_relative_to(prefix)]
     spec = {
         "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
-        "display_name": f"Python ({name})",
+        "display_name": f"Python ({name})" if folder.name == plain else f"Python ({name}, {prefix})",
         "language": "python",
         "env": {**own, "PATH": os.pathsep.join([*dict.fromkeys(path), "${PATH}"])},
         "metadata": {"debugger": True, "envgen_prefix": str(prefix)},

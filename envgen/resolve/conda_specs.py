@@ -51,7 +51,10 @@ def check_conda_can_take(package: Package) -> None:
 def as_conda_spec(package: Package, matrix: Matrix) -> str:
     """conda reads the same operators as pip, apart from `===`."""
     limits = sorted(map(str, package.requirement.specifier)) if package.requirement else []
-    return f"{matrix.conda_name(package.name or '')} {','.join(limits).replace('===', '==')}".strip()
+    name = matrix.conda_name(package.name or "")
+    # To conda, unlike pip, `_` and `-` are different.
+    typed = spec_name(package.text) if name == package.name else name
+    return f"{typed} {','.join(limits).replace('===', '==')}".strip()
 
 
 def merged(specs: Iterable[str]) -> list[str]:

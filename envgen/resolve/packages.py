@@ -19,6 +19,12 @@ _FORMS = (
     "Write a requirement such as numpy, 'pandas[excel]>=2', 'name @ git+https://host/repo@v1' "
     "or ./folder, one per argument."
 )
+_HAVE_FLAGS = {
+    "python": "--python",
+    "pytorch": "--torch",
+    "pytorch-cuda": "--accelerator",
+    "cudatoolkit": "--accelerator",
+}
 # Each of these means something to pip's or uv's reader of requirements files.
 _SYNTAX = re.compile(r"\s#|\s--?[A-Za-z]|\$\{|\\")
 
@@ -67,8 +73,15 @@ def parse_package(entry: str) -> Package:
         return Package(text, path=path, extras=extras[0].replace(" ", "") if extras else "")
     if _SYNTAX.search(text) or not text.isascii():
         raise BadInput(f"{text!r} is not a package: it holds a comment, an option or a stray character.", _FORMS)
-    if re.match(r"pytorch(?![\w.-])", text, re.IGNORECASE):
-        raise BadInput("PyTorch's package is named torch, and is always installed.", "To pin it, use --torch.")
+    if own := re.match(rf"({'|'.join(_HAVE_FLAGS)})(?![\w.-])", text.lower()):
+        raise BadInput(
+            f"{text!r} is not a package to ask for: envgen chooses it.", f"To pin it, use {_HAVE_FLAGS[own[1]]}."
+        )
+    if re.match(r"[\w.-]+(::|=(?!=))", text):
+        raise BadInput(
+            f"{text!r} is conda's way to write a package.",
+            "Write it like numpy==1.26.4 or 'numpy==1.26.*', or list it under conda-packages in envgen.toml.",
+        )
     if re.fullmatch(r"[\w.-]+/[^:@]*", text):
         raise BadInput(f"{text!r} is not a package.", f"For a folder, write ./{text}")
     if re.fullmatch(_NAME, text):

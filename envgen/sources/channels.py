@@ -50,7 +50,10 @@ def _as_url(entry: str) -> str | None:
     if "://" in entry:
         # People paste a channel's address with its platform folder.
         return re.sub(r"/(noarch|(linux|win|osx)-\w+)$", "", entry.rstrip("/"))
-    return Path(entry).expanduser().resolve().as_uri() if os.path.isabs(entry) or entry[:1] in ".~" else None  # noqa: PTH117
+    if entry.startswith((".", "~")) or Path(entry).is_absolute():
+        # Unlike Path's own, this leaves an unknown user's ~name alone, which makes it one more dead entry.
+        return Path(os.path.expanduser(entry)).resolve().as_uri()  # noqa: PTH111
+    return None
 
 
 class Channels:
@@ -59,6 +62,8 @@ class Channels:
     ) -> None:
         self._condarc, self._mirrors, self._use_pytorch, self._alias = condarc, mirrors, use_pytorch, default_alias
         self.network = network
+        groups = condarc.custom_multichannels
+        self._entries = [member for entry in condarc.channels for member in groups.get(entry, (entry,))]
         self._client = Client(self.network)
         self._probe = cache(self._has_repodata)
 
@@ -76,12 +81,12 @@ class Channels:
     @property
     def configured(self) -> list[str]:
         """The names of .condarc's channels, by priority."""
-        names = (self._name_of(entry) for entry in self._condarc.channels)
+        names = (self._name_of(entry) for entry in self._entries)
         return [name for name in dict.fromkeys(names) if name not in ("nodefaults", "local")]
 
     def channel(self, name: str) -> Channel:
         rc = self._condarc
-        listed = [url for entry in rc.channels if (url := _as_url(entry)) and self._name_of(entry) == name]
+        listed = [url for entry in self._entries if (url := _as_url(entry)) and self._name_of(entry) == name]
         if "://" in name:
             return Channel(name, name, tuple(listed) or (name,))
         if name == DEFAULTS:
@@ -95,8 +100,10 @@ class Channels:
         entries = [*rc.mirrored_channels.get(name, ()), *([f"{under.rstrip('/')}/{name}"] if under else [])]
         own = [*listed, *filter(None, map(_as_url, entries))]
         if name not in (CONDA_FORGE, *_PYTORCHS):
-            # It may be private, so the public channel of the same name is no fallback.
-            return Channel(name, canonical, tuple(dict.fromkeys(own)) or (canonical,))
+            # It may be private, so the public channel of the same name is no fallback, and is named in locks only
+            # where the address has the /cloud of a public mirror.
+            private = under and not under.rstrip("/").endswith("/cloud") and _as_url(entries[-1])
+            return Channel(name, public(private) if private else canonical, tuple(dict.fromkeys(own)) or (canonical,))
         named = [
             place
             for url in self._mirrors
@@ -130,14 +137,16 @@ class Channels:
 
     def _has_repodata(self, place: str) -> bool | SourceFailed:
         url = f"{place}/noarch/repodata.json"
-        if path := local_path(url):
-            return path.is_file()
         try:
+            if path := local_path(url):
+                return path.is_file()
             with self._client.get(url, {}) as response:
                 if response.status_code not in (200, 404, 410):
                     return unreachable(place, f"it answers with HTTP {response.status_code}", "conda")
                 # Some sites answer every address with a page of HTML.
                 return response.ok and next(response.iter_content(64), b"").lstrip().startswith(b"{")
+        except (ValueError, OSError):
+            return unreachable(place, "it is not a usable address", "conda")
         except SourceFailed as error:
             return SourceFailed(
                 error.message.replace("/noarch/repodata.json", ""), unreachable(place, "", "conda").remedy

@@ -22,6 +22,8 @@ class Condarc(Struct, frozen=True):
     custom_channels: dict[str, str] = {}
     #: From a channel's name to its own addresses.
     mirrored_channels: dict[str, tuple[str, ...]] = {}
+    #: From a name to the channels that it stands for.
+    custom_multichannels: dict[str, tuple[str, ...]] = {}
     default_channels: tuple[str, ...] = ()
     envs_dirs: tuple[str, ...] = ()
     proxy_servers: dict[str, str] = {}
@@ -60,8 +62,6 @@ def _read(path: Path) -> dict[str, Any]:
         data = yaml.load(read_text(path), yaml.BaseLoader) or {}
         settings = {_ALIASES.get(key.lower(), key.lower()): _expanded(value) for key, value in data.items()}
         settings = {key: value for key, value in settings.items() if value not in ("", "null", "~")}
-        multiple = settings.get("custom_multichannels", {})
-        settings["mirrored_channels"] = {**multiple, **settings.get("mirrored_channels", {})}
         msgspec.convert(settings, Condarc, strict=False)
     except (yaml.YAMLError, AttributeError, TypeError, RecursionError, msgspec.ValidationError) as error:
         # The parser's own message quotes the line, which may hold a token.

@@ -68,6 +68,9 @@ def committed_locks(setting: Setting, hosts: Sequence[Host]) -> Locks:
 
 
 def stale(setting: Setting, nearest: BuildFolder | None, host: Host) -> Stale:
+    if setting.loaded is None:
+        remedy = "--name picks the committed request; --prefix puts its environment elsewhere."
+        return Stale(f"{setting.project.folder} has no lock, and no request.", remedy)
     if nearest is None:
         message = f"{setting.project.folder} has no lock that fits {host}."
     elif nearest.edited:

@@ -112,6 +112,22 @@ def test_a_cpu_companion_that_a_package_brings_is_not_locked(envgen, project, ch
     python_package(channels.folder / "conda-forge", "torchvision", "0.26.0", f"cpu_{PY}_h0_0", ["pytorch"])
     assert envgen("lock", *CONDA, *HOPPER, "--bare", "models").status == 0
     assert project.locked["torchvision"].startswith("0.25.0-cuda129")
+    assert "torchvision * cuda*" in project.yaml()["dependencies"]
+
+
+def test_the_pytorch_channels_stale_libraries_hide_nothing(envgen, project, channels):
+    package(channels.folder / "pytorch", "libjpeg-turbo", "2.0.0")
+    package(channels.folder / "conda-forge", "libjpeg-turbo", "3.0.0")
+    python_package(channels.folder / "conda-forge", "pillow_x", "11.0", depends=["libjpeg-turbo >=3"])
+    assert envgen("lock", *CONDA, *OLD_DRIVER, "--torch", "2.5", "pillow_x").status == 0
+    assert project.locked["libjpeg-turbo"].startswith("3.0.0")
+
+
+def test_a_dead_channel_that_is_not_needed(envgen, project, channels, serve, condarc):
+    python_package(channels.folder / "conda-forge", "tool", "1.0")
+    python_package(channels.folder / "conda-forge", "tool", "2.0", depends=["pytorch >=2.14"])
+    condarc(custom_channels={"pytorch": serve("dead", status=403).url})
+    assert envgen("lock", *CONDA, *HOPPER, "tool", "--no-pytorch-index", "--json").build == "2.10.0+cu129"
 
 
 class TestCondarc:
@@ -148,11 +164,30 @@ class TestCondarc:
     def test_another_channel_with_a_token(self, envgen, tmp_path, project, channels, serve, condarc):
         private, gone = serve("private"), serve("gone")
         python_package(private.folder / "t" / "sEcReT-12345" / "lab", "ours", "1.0")
-        condarc(channels=[f"{gone.url}/old", f"{private.url}/t/sEcReT-12345/lab", "conda-forge"])
+        condarc(
+            channels=[
+                f"{gone.url}/old",
+                "~nobody-here/x",
+                "http://[bad/x",
+                f"{private.url}/t/sEcReT-12345/lab",
+                "conda-forge",
+            ]
+        )
         ran = envgen("create", *CONDA, "ours")
         assert ran.status == 0, ran.text
         assert project.yaml()["channels"] == [f"{private.url}/lab", "conda-forge"]
         assert [name for name, data in snapshot(tmp_path).items() if data and b"sEcReT" in data] == ["home/.condarc"]
+
+    def test_a_companys_channels_keep_their_own_address(self, envgen, project, channels, serve, condarc):
+        company = serve("company")
+        python_package(company.folder / "first", "one", "1.0")
+        python_package(company.folder / "second", "two", "1.0")
+        names = ["first", "second"]
+        condarc(
+            channels=["all"], custom_multichannels={"all": names}, custom_channels=dict.fromkeys(names, company.url)
+        )
+        assert envgen("create", *CONDA, "one", "two").status == 0
+        assert f"{company.url}/second/linux-64/two-" in project.text("conda-lock.yml")
 
     @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
     def test_envs_dirs_as_people_save_it(self, monkeypatch, tmp_path, encoding):

@@ -46,6 +46,13 @@ def test_torchs_own_limits_reach_the_conda_solver(envgen, project, pypi, channel
     assert envgen("lock", *ADA).status == 0 and project.locked["numpy"].startswith("1.26.4")
 
 
+def test_a_pin_on_a_wheel_leaves_a_c_library_of_the_same_name_alone(envgen, project, pypi, channels):
+    package(channels.folder / "conda-forge", "zstd", "1.5.7")
+    wheel(pypi.folder, "zstd", "1.5.5.1")
+    project.ask(REQUEST + 'packages = ["zstd==1.5.5.1"]\nconda-packages = ["zstd"]')
+    assert envgen("lock", *ADA).status == 0 and "zstd==1.5.5.1" in project.text("requirements.txt")
+
+
 def test_a_conda_package_that_needs_torch_gets_the_wheel(envgen, project, channels):
     python_package(channels.folder / "conda-forge", "models", "1.0", depends=["pytorch <2.15", "torchvision"])
     project.ask(REQUEST + 'conda-packages = ["models"]')

@@ -66,6 +66,8 @@ def test_broken_requests(envgen, repo, request_file, text, complaint):
         "six @ https://example.org/${HOME}",
         "six @ git+https://token@example.org/six",
         "six=1.0",
+        "python=3.11",
+        "conda-forge::ffmpeg",
         "./missing",
         "six @ https://example.org/six.whl?sig=token",
         "pytorch",

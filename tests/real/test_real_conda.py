@@ -91,6 +91,8 @@ def test_the_conda_pip_backend(envgen, tools, repo):
     assert_conda_knows(tools, ran.json)
     (folder,) = repo.glob("environments/pytorch_gpu/linux-*")
     assert "numpy==" not in (folder / "requirements.txt").read_text()
+    later = [tools / "micromamba", "install", "--dry-run", "-y", "-p", ran.json["prefix"], "torchmetrics"]
+    assert "pytorch <0a0" in subprocess.run(later, capture_output=True, text=True).stderr
     assert_others_install_the_lock(tools, folder, repo, "scipy")
     assert_plain_conda_gives_the_whole(tools, folder, repo)
 

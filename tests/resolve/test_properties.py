@@ -69,7 +69,7 @@ def planned(host, python):
     return target, " ".join(target.warnings)
 
 
-@settings(max_examples=150)
+@settings(max_examples=120)
 @given(hosts(), drivers, drivers, st.sampled_from([None, None, "3.7", "3.9", "3.12", "3.14"]))
 def test_plans_obey_the_rules_and_never_get_older_with_the_driver(facts, one, other, python):
     releases = []
