@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from collections import namedtuple
+from functools import partial
 
 import pytest
 
@@ -132,7 +133,10 @@ class TestNothingIsLost:
     @pytest.fixture
     def stuck(self, monkeypatch):
         """A run that has put a new environment in place, and hangs while verifying it."""
-        with start("create", *ADA, "six", env={**os.environ, "SIMULATED_FAULT": "mm@cpu:hang"}) as child:
+        variables = {**os.environ, "SIMULATED_FAULT": "mm@cpu:hang"}
+        # A test run that was started in the background would hand down its deafness to Ctrl-C.
+        listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with start("create", *ADA, "six", env=variables, preexec_fn=listening) as child:
             try:
                 wait_until(lambda: list(self.prefix.glob("lib/*/site-packages/six")))
                 yield child
