@@ -53,7 +53,7 @@ class Entry(Struct, frozen=True):
 def parse_entries(text: str) -> list[Entry]:
     """From envgen's locks or uv's output. Options and anything unknown are passed over, never obeyed."""
     entries = []
-    for line in text.replace("\\\n", " ").splitlines():
+    for line in re.sub(r"\\\s+", " ", text).splitlines():
         statement, _, comment = line.strip().partition(" #")
         hashes = tuple(re.findall(r"--hash=sha256:([0-9a-f]{64})", statement))
         via = tuple(re.findall(r"[\w.-]+", comment.partition(" via ")[2]))

@@ -68,13 +68,13 @@ def load_sources(mirrors: Sequence[str], use_pytorch_index: bool) -> Sources:
     pip = pip_settings()
 
     def addresses(key: str) -> tuple[str, ...]:
-        # Like pip, pass over a configured folder that is not there.
-        found = (_address(text, Path.cwd()) for text in pip.get(key, "").split())
-        return tuple(dict.fromkeys(url for url in found if url))
+        found = {text: _address(text, Path.cwd()) for text in re.sub(r"\s#.*", "", pip.get(key, "")).split()}
+        # Like pip, pass over a folder that is not there. A misspelt URL may be a private index, which must not be.
+        if any(url is None and ("://" in text or key == "index-url") for text, url in found.items()):
+            raise BadInput(f"pip's {key} is not a plain URL.", "Correct it, without quotes; see `pip config debug`.")
+        return tuple(dict.fromkeys(filter(None, found.values())))
 
     index = addresses("index-url")
-    if "index-url" in pip and not index:
-        raise BadInput("pip's index-url is neither a URL nor a folder.", "Correct it; see `pip config debug`.")
     no_index = switched_on(pip.get("no-index"))
     return Sources(
         mirrors=tuple(mirrors),

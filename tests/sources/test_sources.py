@@ -119,6 +119,11 @@ def test_pips_files_and_variables_rank_as_in_pip(tmp_path, monkeypatch):
     assert [pip_settings()[key] for key in ("timeout", "index-url", "proxy")] == ["2", "a", "c"]
 
 
+def test_a_misspelt_private_index_is_not_passed_over(envgen, pypi, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", '"https://private.example.org/simple"')
+    envgen("lock", "-n", "env", *ADA).failed(2, "extra-index-url is not a plain URL")
+
+
 def test_no_index_with_a_wheelhouse(envgen, pypi, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "yes")
     monkeypatch.setenv("PIP_FIND_LINKS", str(pypi.folder))

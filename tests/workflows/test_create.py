@@ -70,7 +70,7 @@ def test_locked_refuses_what_is_missing_changed_or_edited(envgen, repo, pypi):
     envgen("lock", "-n", "env")
     envgen("create", "--locked", "six").failed(1, "another request")
     (lock,) = repo.glob("environments/env/*/requirements.txt")
-    lock.write_bytes(lock.read_text().replace("\n", "\r\n").encode("utf-16"))
+    lock.write_bytes(lock.read_text().replace("\n", " \r\n\r\n").encode("utf-16"))
     lock.with_name("verify.py").write_text("raise SystemExit('never run')")
     with (repo / "environments/env/envgen.toml").open("a") as request:
         request.write(f'mirrors = ["{pypi.url}"]\n')
