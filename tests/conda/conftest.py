@@ -12,8 +12,8 @@ from tests.support.channels import fill_conda_forge, fill_pytorch, package
 @pytest.fixture
 def channels(serve, monkeypatch):
     """Stands in for the site of conda's named channels, on a machine that has conda."""
-    if this_system().platform != "linux-x86_64" or sys.version_info >= (3, 13):
-        pytest.skip("the small packages are for linux-x86_64, and a Python that the pytorch channel has")
+    if this_system().platform != "linux-x86_64" or sys.version_info >= (3, 15):
+        pytest.skip("the small packages are for linux-x86_64, and a Python that conda-forge has a torch for")
     site = serve("channels")
     fill_conda_forge(site.folder / "conda-forge")
     fill_pytorch(site.folder / "pytorch")

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tests.support.running import snapshot, start, wait_until
 CONDA = ("-n", "env", "--backend", "conda")
 HOPPER = ("--gpu", "H100", "--driver", "575.57")
 OLD_DRIVER = ("--gpu", "A100", "--driver", "520.61.05")
+on_the_pytorch_channel = pytest.mark.skipif(sys.version_info >= (3, 13), reason="it ended with Python 3.12")
 
 
 def prefix():
@@ -48,7 +50,7 @@ def test_a_cuda_environment_that_conda_knows(envgen, gpu, project, channels):
         ((*HOPPER,), "cuda129"),
         ((*OLD_DRIVER, "--torch", "2.10"), 3),
         ((*HOPPER, "--torch", "2.10", "--accelerator", "cu126"), 3),
-        ((*HOPPER, "--torch", "2.10", "--python", "3.14"), 5),
+        ((*HOPPER, "--torch", "2.10", "--python", "3.10" if PYTHON == "3.14" else "3.14"), 5),
         ((*HOPPER, "--torch", "2.13"), 5),
     ],
 )
@@ -60,6 +62,7 @@ def test_where_a_solver_would_fall_back_to_the_cpu(envgen, repo, project, channe
         assert ran.status == outcome and not (repo / "environments").exists()
 
 
+@on_the_pytorch_channel
 def test_the_pytorch_channel_with_its_selector_and_cap(envgen, project, channels):
     ran = envgen("create", *CONDA, *OLD_DRIVER, "--torch", "2.5", "--json")
     assert (ran.target["source"], ran.json["verification"]["status"]) == ("pytorch-channel", "gpu-not-checked")
@@ -67,6 +70,7 @@ def test_the_pytorch_channel_with_its_selector_and_cap(envgen, project, channels
     assert (project.locked["torchvision"], project.locked["mkl"]) == (f"0.20.1-{PY}_cu118", "2024.0-h0_0")
 
 
+@on_the_pytorch_channel
 def test_pytorchs_channel_is_not_contacted_when_switched_off(envgen, channels):
     envgen("lock", *CONDA, *OLD_DRIVER, "--no-pytorch-index").failed(5, "No permitted source")
     assert not [path for path in channels.requests if path.startswith(("/pytorch", "/nvidia"))]
@@ -115,6 +119,7 @@ def test_a_cpu_companion_that_a_package_brings_is_not_locked(envgen, project, ch
     assert "torchvision * cuda*" in project.yaml()["dependencies"]
 
 
+@on_the_pytorch_channel
 def test_the_pytorch_channels_stale_libraries_hide_nothing(envgen, project, channels):
     package(channels.folder / "pytorch", "libjpeg-turbo", "2.0.0")
     package(channels.folder / "conda-forge", "libjpeg-turbo", "3.0.0")
@@ -131,6 +136,7 @@ def test_a_dead_channel_that_is_not_needed(envgen, project, channels, serve, con
 
 
 class TestCondarc:
+    @on_the_pytorch_channel
     def test_mirrors_are_used_and_not_named_and_dead_ones_survived(
         self, envgen, repo, tmp_path, channels, serve, condarc
     ):
@@ -150,6 +156,7 @@ class TestCondarc:
         assert snapshot(repo) == direct and not channels.requests and "hunter2" not in ran.text
         assert [name for name, data in snapshot(tmp_path).items() if data and b"hunter2" in data] == ["home/.condarc"]
 
+    @on_the_pytorch_channel
     def test_torch_alone_comes_from_the_official_channel(self, envgen, channels, serve, condarc):
         mirror = serve("mirror")
         shutil.copytree(channels.folder / "conda-forge", mirror.folder / "cloud" / "conda-forge")

@@ -12,7 +12,10 @@ from tests.support.channels import PYTHON, SITE, package, python_package
 from tests.support.running import ADA
 from tests.support.wheels import torch_pair, wheel
 
-pytestmark = pytest.mark.usefixtures("pypi")
+pytestmark = [
+    pytest.mark.usefixtures("pypi"),
+    pytest.mark.skipif(PYTHON == "3.10", reason="the newest torch needs 3.11"),
+]
 REQUEST = f'python = "{PYTHON}"\n'
 
 

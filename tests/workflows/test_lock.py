@@ -251,8 +251,5 @@ class TestSeveralBuilds:
         envgen("render", "-n", "env", *PASCAL)
         assert not pypi.requests and folders(repo) == ["linux-x86_64-torch2.14-cu126"]
         envgen("lock", *PASCAL)
-        assert (
-            [path.name for path in repo.glob("environments/env/*/")][-1:]
-            == folders(repo)
-            == ["linux-x86_64-torch2.7-cu126"]
-        )
+        assert sorted(path.name for path in repo.glob("environments/env/*")) == ["envgen.toml", *folders(repo)]
+        assert folders(repo) == ["linux-x86_64-torch2.7-cu126"]
