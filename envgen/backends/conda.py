@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from envgen.backends.conda_lockfile import preferred_files, preload
 from envgen.backends.protocol import Context, Lacking, Locked
 from envgen.backends.rattler_process import CondaPackage
 from envgen.errors import LockFailed, SourceFailed
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import CONDA_FORGE, DEFAULTS, Build
 from envgen.matrix.tables import load_matrix
 from envgen.project.builds import BuildFolder
 from envgen.resolve.conda_specs import as_conda_spec, merged, spec_name
@@ -25,7 +26,7 @@ from envgen.resolve.ranking import Choice
 from envgen.resolve.recipes import channels_for, companion_limits, family_specs, torch_specs
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.rules import within
-from envgen.sources.channels import CONDA_FORGE, DEFAULTS, Channel
+from envgen.sources.channels import Channel
 from envgen.sources.http import public
 from envgen.text import listing
 from envgen.versions import series
@@ -39,6 +40,7 @@ class CondaBackend(CondaEnvironments):
         self._channels: dict[tuple[str, str], tuple[Channel, ...]] = {}
         #: The files that `narrow` chose, which `lock` keeps to.
         self._steered: dict[str, str] = {}
+        self._looked_up = cache(self._look_up)
 
     def _users_specs(self, choice: Choice) -> list[str]:
         family = ("torch", *self._matrix.companion_names)
@@ -63,6 +65,10 @@ class CondaBackend(CondaEnvironments):
         return environment_files(self._context.project.name, choice, channels, self._specs(choice))
 
     def lacks(self, choice: Choice) -> Lacking | None:
+        """Asked several times about one build, and each answer costs a solve."""
+        return self._looked_up(choice)
+
+    def _look_up(self, choice: Choice) -> Lacking | None:
         preload()
         build, engine = choice.build, self._engine
         own, *further = channels_for(build, self._matrix)

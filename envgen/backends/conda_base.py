@@ -22,10 +22,11 @@ from envgen.backends.protocol import Context, Locked
 from envgen.backends.rattler_process import CondaPackage
 from envgen.errors import LockFailed, SourceFailed
 from envgen.host.pythons import interpreter_in
+from envgen.matrix.builds import CONDA_FORGE, DEFAULTS
 from envgen.project.builds import BuildFolder
 from envgen.resolve.conda_specs import spec_channel, spec_name
 from envgen.resolve.ranking import Choice
-from envgen.sources.channels import CONDA_FORGE, DEFAULTS, Channel
+from envgen.sources.channels import Channel
 from envgen.templating import fill
 
 

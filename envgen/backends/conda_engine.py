@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from envgen.backends.rattler_process import CondaPackage, Rattler, RattlerFailed
 from envgen.errors import BadInput, EnvgenError, LockFailed, SourceFailed
 from envgen.host.model import Host
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import CONDA_FORGE, Build
 from envgen.progress import Progress
 from envgen.resolve.conda_specs import spec_channel
 from envgen.resolve.packages import normalise
-from envgen.sources.channels import CONDA_FORGE, Channel, Channels, network_for
+from envgen.sources.channels import Channel, Channels, network_for
 from envgen.sources.condarc import load_condarc
 from envgen.sources.config import Network
 from envgen.sources.http import local_path, public

@@ -16,7 +16,7 @@ import msgspec
 from envgen.backends.conda_engine import CondaEngine, moved
 from envgen.backends.conda_lockfile import CondaLock
 from envgen.backends.rattler_process import RattlerFailed, conda_cache
-from envgen.backends.space import check_space
+from envgen.backends.space import check_space, says_disk_is_full
 from envgen.errors import FULL_DISK_REMEDY, EnvgenError, InstallFailed, SourceFailed
 from envgen.sources.http import public
 from envgen.text import size_text
@@ -77,7 +77,7 @@ def _install_with_failover(engine: CondaEngine, lock: CondaLock, staging: Path, 
 
 
 def _disk_is_full(error: RattlerFailed) -> bool:
-    return re.search(r"No space left|quota exceeded|not enough space|File too large|status -25", error.text) is not None
+    return says_disk_is_full(error.text) or "status -25" in error.text
 
 
 def _in_words(error: RattlerFailed) -> EnvgenError:

@@ -17,13 +17,13 @@ from envgen.backends.requirements import LOCK_FILE, REQUEST_FILE, UNHASHED_FILE
 from envgen.backends.wheel_request import WheelRequest
 from envgen.backends.wheels import Wheels, has_wheels
 from envgen.errors import LockFailed
+from envgen.matrix.builds import CONDA_FORGE
 from envgen.matrix.tables import load_matrix
 from envgen.project.builds import BuildFolder
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merged, spec_name
 from envgen.resolve.packages import Package, applies, parse_package
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, tightened, without
 from envgen.resolve.ranking import Choice
-from envgen.sources.channels import CONDA_FORGE
 from envgen.versions import series
 
 

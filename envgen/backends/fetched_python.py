@@ -68,7 +68,7 @@ def _install(version: str, engine: CondaEngine, prefix: Path) -> None:
     from envgen.backends.conda_install import install_packages
     from envgen.backends.conda_lockfile import CondaLock
     from envgen.host.system import this_system
-    from envgen.sources.channels import CONDA_FORGE
+    from envgen.matrix.builds import CONDA_FORGE
 
     system = this_system()
     avoided = "".join(f",!={each}" for each in load_matrix().avoided_pythons if series(each) == version)

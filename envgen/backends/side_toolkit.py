@@ -11,9 +11,9 @@ from envgen.backends.conda_install import install_packages
 from envgen.backends.conda_lockfile import preferred_files, read_lock
 from envgen.backends.protocol import Locked
 from envgen.backends.toolkit import SIDE_LOCK_FILE, SIDE_PREFIX, conda_specs
+from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.builds import BuildFolder
 from envgen.resolve.ranking import Choice
-from envgen.sources.channels import CONDA_FORGE
 
 
 def lock_toolkit(engine: CondaEngine, choice: Choice, earlier: Sequence[BuildFolder]) -> Locked:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from pathlib import Path
 
 from envgen.errors import FULL_DISK_REMEDY, InstallFailed
 from envgen.text import size_text
+
+
+def says_disk_is_full(complaint: str) -> bool:
+    """In the words that the system gives both engines."""
+    return re.search(r"No space left|quota exceeded|not enough space|File too large", complaint) is not None
 
 
 def check_space(unpacked: float, cache: Path, prefix: Path) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from envgen.backends.space import says_disk_is_full
 from envgen.errors import FULL_DISK_REMEDY, EnvgenError, InstallFailed, SourceFailed, redact
 from envgen.sources.config import Network
 
@@ -118,7 +119,7 @@ def failure(outcome: Outcome, kind: type[EnvgenError], what: str, remedy: str) -
     """The error for a failed run. `remedy` is for when neither the disk nor the network is to blame."""
     text = outcome.complaint
     # A file-size limit ends uv by a signal, without a word.
-    if re.search(r"No space left|quota exceeded|not enough space|File too large", text) or outcome.status == -25:
+    if says_disk_is_full(text) or outcome.status == -25:
         return kind(f"{what}: the disk is full.", FULL_DISK_REMEDY)
     if "Hash mismatch" in text:
         return kind(

@@ -10,6 +10,8 @@ PYPI, PYTORCH_INDEX = "pypi", "pytorch-index"
 PYTORCH_CHANNEL, CONDA_FORGE = "pytorch-channel", "conda-forge"
 WHEEL_SOURCES = (PYPI, PYTORCH_INDEX)
 CONDA_SOURCES = (CONDA_FORGE, PYTORCH_CHANNEL)
+#: Anaconda's channel, which has terms of service.
+DEFAULTS = "defaults"
 CPU = "cpu"
 
 

@@ -8,13 +8,13 @@ from itertools import groupby
 from msgspec import Struct
 
 from envgen.host.model import Host
-from envgen.matrix.builds import CONDA_SOURCES, CPU, WHEEL_SOURCES, Build
+from envgen.matrix.builds import CONDA_SOURCES, CPU, DEFAULTS, WHEEL_SOURCES, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.advice import driver_for, first_driver, last_driver
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Choice, Verdict, wants_cuda
-from envgen.resolve.recipes import DEFAULTS, channels_for, torch_specs
+from envgen.resolve.recipes import channels_for, torch_specs
 from envgen.resolve.refusal import closest
 from envgen.resolve.rules import Support
 from envgen.text import listing

@@ -10,8 +10,6 @@ from envgen.matrix.tables import Matrix
 from envgen.resolve.ranking import Choice
 from envgen.resolve.rules import is_tegra, within
 
-DEFAULTS = "defaults"
-
 
 def _recipe(build: Build, matrix: Matrix) -> Recipe:
     kind = "cpu" if not build.cuda else "tegra" if all(is_tegra(each, matrix) for each in build.sass) else "cuda"

@@ -13,11 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.errors import SourceFailed
+from envgen.matrix.builds import CONDA_FORGE, DEFAULTS
 from envgen.sources.condarc import Condarc
 from envgen.sources.config import Network, certificate_file
 from envgen.sources.http import Client, local_path, public, unreachable
 
-CONDA_FORGE, DEFAULTS = "conda-forge", "defaults"
 _PYTORCHS = ("pytorch", "nvidia")
 _DEFAULTS_URL = "https://repo.anaconda.com/pkgs/main"
 

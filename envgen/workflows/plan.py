@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -41,7 +42,7 @@ def plan(**options: Unpack[PlanOptions]) -> Planned:
     current = [build for build in builds if build.is_current(setting.request)]
     targets = []
     for each in plans:
-        notes = offline_notes(each, setting, len({other.ranked[0].torch for other in plans}) > 1)
+        notes = offline_notes(each, plans, setting)
         fit = best_fit(current, each.hosts[0], each.wanted)
         if fit and fit.record.needs.label != each.ranked[0].label:
             notes = [f"`envgen create` keeps to the lock {fit.path.name}; `envgen lock --upgrade` plans anew."]
@@ -65,10 +66,10 @@ def plan_all(**options: Unpack[PlanOptions]) -> Overview:
     return Overview((explain(best, best.best),), tuple(cells))
 
 
-def offline_notes(plan: Plan, setting: Setting, split: bool) -> list[str]:
+def offline_notes(plan: Plan, all_plans: Sequence[Plan], setting: Setting) -> list[str]:
     """What locking may still change."""
     notes = [PROVISIONAL] if plan.wanted.has_others else []
-    if split:
+    if len({each.ranked[0].torch for each in all_plans}) > 1:
         notes.append(f"No one torch release serves all the machines; this is for {listing(map(str, plan.hosts))}.")
     allowed = pytorch_index_allowed(setting.options.get("no_pytorch_index", False))
     if plan.ranked[0].source in (PYTORCH_INDEX, PYTORCH_CHANNEL) and not allowed:

@@ -43,7 +43,7 @@ def render(**options: Unpack[PlanOptions]) -> Written:
         new, pairs = [], []
         for plan in plans:
             folder = rendered_folder(setting, backend, plan, setting.accelerator_flag)
-            notes = offline_notes(plan, setting, len({each.ranked[0].torch for each in plans}) > 1)
+            notes = offline_notes(plan, plans, setting)
             kept = locked.get(folder.path)
             if kept and kept.is_current(setting.request):
                 folder, notes = kept, []
