@@ -14,7 +14,8 @@ from envgen.matrix.rows import VARIANT
 from envgen.sources.addresses import local_path
 from envgen.sources.http import Forbidden
 from envgen.sources.index_selector import IndexLocation, IndexSelector
-from envgen.sources.pages import MAX_PAGE_BYTES, Link
+from envgen.sources.page_cache import MAX_PAGE_BYTES
+from envgen.sources.pages import Link
 from envgen.sources.wheels import known_hash, system_needed_by
 from envgen.versions import is_dotted, version_tuple
 

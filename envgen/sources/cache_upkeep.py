@@ -19,6 +19,8 @@ from envgen.sources.file_cache import (
     CONDA_ARCHIVES,
     CONDA_SUFFIXES,
     LISTINGS,
+    METADATA,
+    PAGES,
     PARTIAL,
     USERS,
     WHEELS,
@@ -122,8 +124,10 @@ def _own_paths(root: Path) -> Iterator[Path]:
 
 
 def _records(root: Path) -> list[Path]:
-    """Return the small files that record the hashes of downloads, and what their binaries need."""
-    paths = [path for directory in (ADDRESSES, CONTENTS, LISTINGS) for path in (root / directory).glob("*")]
+    """Return the files that record pages, metadata, the hashes of downloads, and what their binaries need."""
+    paths = [
+        path for directory in (ADDRESSES, CONTENTS, LISTINGS, METADATA, PAGES) for path in (root / directory).glob("*")
+    ]
     return [path for path in paths if is_sha256(path.name)]
 
 

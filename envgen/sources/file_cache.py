@@ -15,6 +15,7 @@ from envgen.config import cache_dir
 from envgen.errors import InstallFailed
 from envgen.package_files import sha256_of
 from envgen.system.files import remove_path, replace_file
+from envgen.system.paths import write_atomically
 from envgen.system.presence import present_in
 from envgen.text import read_or_empty
 
@@ -26,6 +27,10 @@ PARTIAL = "partial"
 ADDRESSES = "addresses"
 #: The lists of files of wheels, by their hash.
 LISTINGS = "listings"
+#: The metadata of wheels and of built sdists.
+METADATA = "metadata"
+#: Public index pages, by the hash of their URL.
+PAGES = "pages"
 BUNDLES = "unpacking"
 #: The runs that are using the cache.
 USERS = ".envgen-users"
@@ -118,6 +123,18 @@ class FileCache:
         for path in damaged:
             remove_path(path)
         return bool(damaged)
+
+    def read_record(self, directory: str, digest: str) -> bytes:
+        """Return what `write_record` has stored. It is empty if there is nothing."""
+        try:
+            return (self.root / directory / digest).read_bytes()
+        except OSError:
+            return b""
+
+    def write_record(self, directory: str, digest: str, content: bytes) -> None:
+        """Store something that took a request or a build to find out. A cache that cannot be written is no error."""
+        with suppress(OSError):
+            write_atomically(self.root / directory / digest, content)
 
     def _memo(self, identity: str) -> Path:
         return self.root / ADDRESSES / hashlib.sha256(identity.encode()).hexdigest()

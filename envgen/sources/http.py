@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import math
 import ssl
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,6 +18,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 from requests.utils import get_auth_from_url
+from urllib3.util import create_urllib3_context
 
 from envgen.errors import FailureReason, SourceFailed
 from envgen.sources.addresses import server_of, site_of, strip_credentials
@@ -90,7 +94,11 @@ class _Adapter(HTTPAdapter):
 
     #: By site, the name of the index that is switched off there.
     avoided: Mapping[str | None, str] = {}
-    _shared: ssl.SSLContext | None = None
+
+    def __init__(self, retries: urllib3.Retry) -> None:
+        super().__init__(max_retries=retries, pool_maxsize=32)
+        self._contexts: dict[bool | str, ssl.SSLContext] = {}
+        self._lock = threading.Lock()
 
     def send(self, request: Any, *arguments: Any, **options: Any) -> requests.Response:
         # Here, because each redirect passes through too.
@@ -105,19 +113,34 @@ class _Adapter(HTTPAdapter):
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        if verify is True and host["scheme"] == "https":
-            pool["ssl_context"] = self._context()
+        if verify and host["scheme"] == "https":
+            with self._lock:
+                if verify not in self._contexts:
+                    self._contexts[verify] = _tls_context(verify)
+            pool["ssl_context"] = self._contexts[verify]
         return host, pool
 
-    def _context(self) -> ssl.SSLContext:
-        import certifi
-        import truststore
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        # The context has them. Loading them again would take each connection longer than its handshake.
+        conn.ca_certs = conn.ca_cert_dir = None
 
-        if self._shared is None:
-            context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(certifi.where())
-            self._shared = context
-        return self._shared
+
+def _tls_context(verify: bool | str) -> ssl.SSLContext:
+    """Return a context that trusts the named file or directory, or else the system's certificates and certifi's."""
+    if isinstance(verify, str):
+        context = create_urllib3_context()
+        try:
+            context.load_verify_locations(**{"capath" if Path(verify).is_dir() else "cafile": verify})
+        except ssl.SSLError as error:
+            raise requests.exceptions.SSLError from error
+        return context
+    import certifi
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certifi.where())
+    return context
 
 
 class _Session(requests.Session):
@@ -165,7 +188,7 @@ class Client:
             raise_on_status=False,
             respect_retry_after_header=False,
         )
-        adapter = _Adapter(max_retries=retries, pool_maxsize=32)
+        adapter = _Adapter(retries)
         adapter.avoided = {network.avoided_site: "PyTorch's index", network.avoided_prebuilt_site: "Astral's index"}
         self._session.mount("https://", adapter)
         self._session.mount("http://", adapter)
@@ -207,16 +230,17 @@ class Client:
             raise too_large
 
         start = time.monotonic()
-        body = bytearray()
-        for chunk in chunks_of(response):
-            body += chunk
-            if len(body) > max_bytes:
+        chunks, size = [], 0
+        for chunk in chunks_of(response, eager_bytes=_CHUNK // 4):
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > max_bytes:
                 raise too_large
             seconds_overdue = time.monotonic() - start - self.timeout
-            if len(body) < _SLOWEST_PAGE * seconds_overdue:
+            if size < _SLOWEST_PAGE * seconds_overdue:
                 raise unreachable(url, "it does not answer in time")
-        self.received += len(body)
-        return bytes(body)
+        self.received += size
+        return b"".join(chunks)
 
     def describe(self, url: str) -> tuple[int, str]:
         """Return a file's size, or 0, and its ETag or date. Raise SourceFailed if the file cannot be had."""
@@ -241,12 +265,19 @@ def check_is_file(response: requests.Response, url: str) -> None:
         raise bad_content(url, "it sends a web page in place of the file", Refused)
 
 
-def chunks_of(response: requests.Response) -> Iterator[bytes]:
-    """Yield each chunk of the body as soon as it arrives, so that a slow server is noticed."""
+def chunks_of(response: requests.Response, eager_bytes: float = math.inf) -> Iterator[bytes]:
+    """Yield each chunk of the body as soon as it arrives, so that a slow server is noticed.
+
+    After `eager_bytes` it waits for full chunks, which takes less work.
+    """
     # Some servers call a .tar.gz gzip-encoded, and unpacking it would change its hash.
     decode = response.request.headers.get("Accept-Encoding") != "identity"
-    while chunk := response.raw.read1(_CHUNK, decode_content=decode):
+    read = response.raw.read1
+    while chunk := read(_CHUNK, decode_content=decode):
         yield chunk
+        eager_bytes -= len(chunk)
+        if eager_bytes <= 0:
+            read = response.raw.read
 
 
 def _describe_error(error: Exception) -> str:

@@ -19,7 +19,7 @@ from envgen.sources.indexes import (
 )
 from envgen.sources.mirrors import Mirror, known_mirrors
 from envgen.sources.ownership import links_from_owner
-from envgen.sources.pages import Link
+from envgen.sources.pages import Link, NameFilter
 
 __all__ = ["RUNTIME", "IndexLocation", "IndexSelector", "in_variant_first"]
 
@@ -29,9 +29,9 @@ LinkFilter = Callable[[Link], bool]
 class IndexSelector(Indexes):
     """The order in which one run asks its sources: for torch, for other projects, and for locked files."""
 
-    def files(self, project: str) -> list[Link]:
+    def files(self, project: str, wanted: NameFilter | None = None) -> list[Link]:
         """Return the files of anything but torch and its companions, from the one source that owns the name."""
-        return links_from_owner(self, project)
+        return links_from_owner(self, project, wanted)
 
     def copies(self, project: str, variant: str, matches: LinkFilter) -> Iterator[Link | SourceFailed]:
         """Yield each source's copies of a file that is known by its hash, for anything but torch and its companions.

@@ -14,7 +14,6 @@ from envgen.sources.file_cache import LISTINGS
 from envgen.sources.http import NoRanges
 from envgen.sources.pages import Link
 from envgen.sources.wheels import read_wheel
-from envgen.system.paths import write_atomically
 
 _BINARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _INTO_SITE_PACKAGES = re.compile(r"^[^/]+\.data/(platlib|purelib)/")
@@ -39,17 +38,15 @@ class Listing(Struct, frozen=True):
 
 def list_wheel(link: Link, downloads: Downloads, may_download: bool) -> Listing | None:
     """Return the wheel's files. Return None if the server has no ranges, and the wheel may not be downloaded."""
-    cached = downloads.cache.root / LISTINGS / link.sha256 if link.sha256 else None
-    if cached:
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(cached.read_bytes(), type=Listing)
+    if link.sha256:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(downloads.cache.read_record(LISTINGS, link.sha256), type=Listing)
     try:
         listing = read_wheel(link, downloads, _listing_of, may_download)
     except NoRanges:
         return None
-    if cached:
-        with suppress(OSError):
-            write_atomically(cached, msgspec.json.encode(listing))
+    if link.sha256:
+        downloads.cache.write_record(LISTINGS, link.sha256, msgspec.json.encode(listing))
     return listing
 
 

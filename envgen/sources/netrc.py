@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from functools import lru_cache
 from netrc import NetrcParseError, netrc
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -17,13 +18,19 @@ _DEFAULT = "default"
 Login = tuple[str, str]
 
 
+@lru_cache(maxsize=4)
+def _parse(path: Path, _mtime: int) -> netrc:
+    return netrc(path)
+
+
 def _entries() -> dict[str, Login]:
     """Return the login for each machine. As in pip, a file that cannot be read has none."""
     named = os.environ.get("NETRC")
     names = ["~/.netrc", "~/_netrc"] if named is None else [named]
     for name in names:
         try:
-            hosts = netrc(Path(name).expanduser()).hosts
+            path = Path(name).expanduser()
+            hosts = _parse(path, path.stat().st_mtime_ns).hosts
         except FileNotFoundError:
             continue
         except (NetrcParseError, OSError, RuntimeError, UnicodeError):

@@ -8,22 +8,27 @@ from contextlib import suppress
 from envgen.errors import SourceFailed
 from envgen.sources.addresses import strip_credentials
 from envgen.sources.indexes import FIND_LINKS_LAYOUT, INDEX_LAYOUT, RUNTIME, Indexes, IndexLocation
-from envgen.sources.pages import Link
+from envgen.sources.pages import Link, NameFilter
 from envgen.sources.wheels import known_hash
 
 #: A project's files, by the URL of the page that lists them.
 LinksByPage = dict[str, list[Link]]
 
 
-def links_from_owner(indexes: Indexes, project: str) -> list[Link]:
+def links_from_owner(indexes: Indexes, project: str, wanted: NameFilter | None = None) -> list[Link]:
     """Return the project's files from the one source that owns its name.
 
     A private source that lists the name owns it, and its errors do not fall through. The exception
     is a source whose every file is PyPI's own: that is a partial copy, and hides nothing newer.
     The user's own sources come before those that only the request names.
+
+    Files that are not `wanted` may be left out, where no two sources need to be compared.
     """
     own_pages = _private_pages(indexes, project, requested=False)
     main_index = indexes.main_index
+    if main_index and not (own_pages or indexes.variant_locations or _private_pages(indexes, project, requested=True)):
+        return indexes.pages.files(f"{main_index}/{project}/", project, wanted) or _on_any_mirror(indexes, project)
+
     main_links = indexes.pages.files(f"{main_index}/{project}/", project) if main_index else []
     can_be_owned = bool(main_index) and not RUNTIME.fullmatch(project)
     if can_be_owned:

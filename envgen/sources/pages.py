@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, lru_cache
 from html.parser import HTMLParser
 from math import prod
@@ -18,18 +19,21 @@ from packaging.version import Version
 
 from envgen.errors import SourceFailed
 from envgen.sources.addresses import local_path, strip_credentials
-from envgen.sources.http import Client, bad_content, refusal, unreachable
+from envgen.sources.file_cache import FileCache
+from envgen.sources.http import Client, bad_content, unreachable
+from envgen.sources.page_cache import MAX_PAGE_BYTES, FetchedPage, fetch_page
 
-MAX_PAGE_BYTES = 64 * 2**20
 MAX_FILENAME = 255
 MAX_TAGS = 256
+_PAGES_AT_ONCE = 8
 _MAX_REQUIRES_PYTHON = 2000
-_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _FILENAME = re.compile(r"[\w.+!-]+\.(whl|tar\.gz|zip)", re.ASCII)
+#: Picks from the names of a page's files.
+NameFilter = Callable[[Sequence[str]], Collection[str]]
 
 
-class Link(Struct, frozen=True):
+class Link(Struct, frozen=True, gc=False):
     """A wheel or an sdist, as a page lists it."""
 
     filename: str
@@ -49,7 +53,7 @@ class Link(Struct, frozen=True):
     uploaded: str | None = None
 
 
-class _PageEntry(Struct, rename="kebab"):
+class _PageEntry(Struct, rename="kebab", gc=False):
     """A file as PEP 691 describes it, not yet checked."""
 
     filename: str
@@ -102,7 +106,7 @@ def parse_link(filename: str, url: str) -> Link | None:
             return Link(filename, url, project, version, frozenset())
         release, python, abi, platform = filename.removesuffix(".whl").rsplit("-", 3)
         project, version = _parse_release(release)
-        return Link(filename, url, project, version, _parse_tags(python, abi, platform))
+        return Link(filename, url, project, version, parse_tags(python, abi, platform))
     except ValueError:
         return None
 
@@ -115,20 +119,24 @@ def _parse_release(release: str) -> tuple[NormalizedName, Version]:
 
 
 @lru_cache(maxsize=4096)
-def _parse_tags(*parts: str) -> frozenset[Tag]:
+def parse_tags(*parts: str) -> frozenset[Tag]:
+    """Return the tags of a wheel's Python, ABI and platform. Raise ValueError if they are malformed."""
     # A name stands for every combination of its dotted tags.
     if prod(part.count(".") + 1 for part in parts) > MAX_TAGS:
         raise ValueError("too many tags")
     return parse_wheel_filename(f"any-0-{'-'.join(parts)}.whl")[3]
 
 
-def parse_page(body: bytes, page_url: str, credentials_of: str = "") -> list[Link]:
-    """Return the links on a JSON or HTML page.
+def parse_page(body: bytes, page_url: str, credentials_of: str = "", wanted: NameFilter | None = None) -> list[Link]:
+    """Return the links on a JSON or HTML page, or those that `wanted` picks.
 
     `credentials_of` is the URL as it was asked for: links to the same server get its credentials.
     """
     try:
         entries = _parse_entries(body)
+        if wanted:
+            names = wanted([entry.filename for entry in entries])
+            entries = [entry for entry in entries if entry.filename in names]
         urls = [_absolute_url(entry.url, page_url) for entry in entries]
     except (ValueError, AssertionError, RecursionError, msgspec.DecodeError) as error:
         raise bad_content(page_url, "its page is not a package index") from error
@@ -198,35 +206,40 @@ class Pages:
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self._cache = FileCache()
         self._outcome = cache(self._attempt)
+        self._all_links = cache(self._links)
         self._locks: dict[str, threading.Lock] = {}
+        # uv asks for fifty at once. Each would cost a connection, and the memory of its parsed page.
+        self._turns = threading.Semaphore(_PAGES_AT_ONCE)
 
-    def files(self, url: str, project: str) -> list[Link]:
-        """Return the project's files on the page; none if there is no such page."""
-        with self._locks.setdefault(url, threading.Lock()):
-            outcome = self._outcome(url)
+    def files(self, url: str, project: str, wanted: NameFilter | None = None) -> list[Link]:
+        """Return the project's files on the page; none if there is no such page.
+
+        A page may list thousands. With `wanted`, the others may be left out, which saves their time and memory.
+        """
+        with self._locks.setdefault(url, threading.Lock()), self._turns:
+            links = self._links(url, wanted) if wanted else self._all_links(url)
+        return [link for link in links if link.project == project]
+
+    def _links(self, url: str, wanted: NameFilter | None = None) -> list[Link]:
+        outcome = self._outcome(url)
         if isinstance(outcome, SourceFailed):
             raise outcome
-        return [link for link in outcome if link.project == project]
+        if isinstance(outcome, FetchedPage):
+            return parse_page(outcome.body, outcome.url, credentials_of=url, wanted=wanted)
+        return outcome
 
-    def _attempt(self, url: str) -> list[Link] | SourceFailed:
+    def _attempt(self, url: str) -> FetchedPage | list[Link] | SourceFailed:
         path = local_path(url)
         try:
-            return self._fetch(url) if path is None else _list_local(path)
+            if path is None:
+                return fetch_page(self.client, url, self._cache) or []
+            return _list_local(path)
         except SourceFailed as error:
             return error
         except OSError as error:
             return unreachable(url, str(error.strerror))
-
-    def _fetch(self, url: str) -> list[Link]:
-        with self.client.get(url, {"Accept": _ACCEPT}) as response:
-            status = response.status_code
-            if status in (404, 410):
-                return []
-            if status != 200:
-                raise refusal(url, status)
-            body = self.client.body(response, url, MAX_PAGE_BYTES)
-            return parse_page(body, response.url, credentials_of=url)
 
 
 def _list_local(path: Path) -> list[Link]:

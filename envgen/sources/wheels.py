@@ -6,17 +6,18 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from envgen.binaries import ARCHITECTURE_LIBRARIES, read_architectures, read_cuda_version
@@ -24,10 +25,11 @@ from envgen.errors import FailureReason, SourceFailed
 from envgen.matrix.builds import cuda_version_of
 from envgen.matrix.tables import load_matrix
 from envgen.package_files import sha256_of
-from envgen.sources.addresses import local_path, strip_credentials
+from envgen.sources.addresses import local_path, origin_of, strip_credentials
 from envgen.sources.downloads import Downloads, LockedFile
+from envgen.sources.file_cache import METADATA
 from envgen.sources.http import NoRanges, RemoteFile
-from envgen.sources.pages import Link
+from envgen.sources.pages import Link, parse_tags
 from envgen.sources.transfer import DownloadCandidate
 from envgen.text import MAX_BYTES
 from envgen.versions import at_least, series, version_tuple
@@ -36,6 +38,7 @@ Read = TypeVar("Read")
 _CHUNK_BYTES = 2**21
 _MAX_LIBRARY_BYTES = 2**29
 _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17", "linux": "0"}
+TAGS_OF_SYSTEM = {"linux": ("manylinux", "linux"), "windows": ("win",), "macos": ("macosx",)}
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "arm64": "win_arm64"}
 _MAC_ARCHES = {"arm64": "arm64|universal2", "x86_64": "x86_64|intel|universal2?"}
 
@@ -50,10 +53,35 @@ class TargetPython(Struct, frozen=True):
 
     def system_needed(self, link: Link) -> str | None:
         """Return the oldest glibc or macOS that the wheel runs on ("0" for any), or None if it does not run here."""
-        abis = _abis(series(self.python))
-        platform_tags = [tag.platform for tag in link.tags if (tag.interpreter, tag.abi) in abis]
-        needed = [system_needed_by(tag, self.platform) for tag in platform_tags]
-        return min(filter(None, needed), key=version_tuple, default=None)
+        return _system_needed(link.tags, self.platform, self.python)
+
+    def select_files(self, filenames: Sequence[str], all_sdists: bool) -> set[str]:
+        """Return the files of a page that matter to this target: for each release, the wheels for its platform.
+
+        A release with none to install keeps its sdist, and one wheel for each way of not fitting, to explain a failure.
+        """
+        selected, installable = set(), set()
+        others: dict[tuple[str, object], str] = {}
+        for filename in filenames:
+            release, *tags = filename.rsplit("-", 3)
+            if len(tags) < 3 or not filename.endswith(".whl"):
+                others[filename.removesuffix(".tar.gz"), filename] = filename
+                continue
+            fit = _fit(self, *tags)
+            if fit.is_for_platform:
+                selected.add(filename)
+            else:
+                others[release, fit] = filename
+            if fit.is_installable:
+                installable.add(release)
+        for (release, _), filename in others.items():
+            if release not in installable or (all_sdists and not filename.endswith(".whl")):
+                selected.add(filename)
+        return selected
+
+    def allows_python(self, link: Link) -> bool:
+        """Return whether the file's `requires-python` admits this Python."""
+        return _allows_python(link.requires_python or "", self.python)
 
     def accepts(self, link: Link) -> bool:
         """Return whether the wheel can be installed."""
@@ -61,6 +89,49 @@ class TargetPython(Struct, frozen=True):
         if needed is None:
             return False
         return self.system is None or at_least(self.system, needed)
+
+
+@lru_cache(maxsize=4096)
+def _system_needed(tags: frozenset[Tag], platform: str, python: str) -> str | None:
+    abis = _abis(series(python))
+    needed = [system_needed_by(tag.platform, platform) for tag in tags if (tag.interpreter, tag.abi) in abis]
+    return min(filter(None, needed), key=version_tuple, default=None)
+
+
+class _Fit(NamedTuple):
+    """How a wheel's tags fit a target."""
+
+    is_installable: bool = False
+    #: Whether it would be with a newer glibc or macOS.
+    is_for_platform: bool = False
+    has_python: bool = False
+    has_system: bool = False
+    has_processor: bool = False
+
+
+@lru_cache(maxsize=4096)
+def _fit(target: TargetPython, interpreter: str, abi: str, ending: str) -> _Fit:
+    try:
+        tags = parse_tags(interpreter, abi, ending.removesuffix(".whl"))
+    except ValueError:
+        return _Fit()
+    needed = _system_needed(tags, target.platform, target.python)
+    own_tags = TAGS_OF_SYSTEM[target.platform.partition("-")[0]]
+    return _Fit(
+        is_installable=needed is not None and (target.system is None or at_least(target.system, needed)),
+        is_for_platform=needed is not None,
+        has_python=any((tag.interpreter, tag.abi) in _abis(series(target.python)) for tag in tags),
+        has_system=any(tag.platform.startswith(own_tags) for tag in tags),
+        has_processor=any(system_needed_by(tag.platform, target.platform) for tag in tags),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _allows_python(requires_python: str, python: str) -> bool:
+    try:
+        return SpecifierSet(requires_python).contains(python if python.count(".") == 2 else f"{python}.99")
+    except InvalidSpecifier:
+        return True
 
 
 @cache
@@ -226,6 +297,18 @@ def _fix_specifier(specifier: re.Match[bytes]) -> bytes:
 
 
 def _published_metadata(link: Link, downloads: Downloads) -> bytes:
+    if not link.sha256:
+        return _fetch_metadata(link, downloads)
+    # The server is part of the key, so that one source cannot tell lies about a file of another.
+    key = sha256(f"{link.sha256} {origin_of(link.url)}".encode()).hexdigest()
+    metadata = downloads.cache.read_record(METADATA, key)
+    if not metadata:
+        metadata = _fetch_metadata(link, downloads)
+        downloads.cache.write_record(METADATA, key, metadata)
+    return metadata
+
+
+def _fetch_metadata(link: Link, downloads: Downloads) -> bytes:
     if link.has_metadata and not _on_disk(link, downloads):
         # Some mirrors promise it as a file of its own, and then do not have that.
         with suppress(SourceFailed):

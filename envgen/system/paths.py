@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from threading import get_ident
 
 from envgen.errors import BadInput
 from envgen.system.files import replace_file
@@ -56,7 +57,7 @@ def key_of(path: Path) -> str:
 def write_atomically(path: Path, data: bytes, mode: int | None = None) -> None:
     """Write a file so that readers see either all of the old content or all of the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{get_ident()}.partial")
     try:
         with partial.open("wb") as stream:
             if mode is not None:

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import envgen as api
-from envgen.sources import pages, transfer
+from envgen.sources import page_cache, transfer
 from tests.support.running import ADA, PASCAL, start, wait_until
 from tests.support.wheels import wheel
 
@@ -154,7 +154,7 @@ def test_pages_and_files_past_their_limits(envgen, pypi, size, monkeypatch):
     envgen("lock", "-n", "env", *ADA, "big").said()
     monkeypatch.setattr(transfer, "MAX_FILE_BYTES", size - 1)
     envgen("create").failed(5, "is larger than")
-    monkeypatch.setattr(pages, "MAX_PAGE_BYTES", 100)
+    monkeypatch.setattr(page_cache, "MAX_PAGE_BYTES", 100)
     envgen("lock", *ADA, "--upgrade").failed(5, "its page is larger than")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -19,9 +19,9 @@ from envgen.resolve.request import Request
 from envgen.sources.downloads import Downloads
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython, fetch_file, metadata_of, parse_requirements
+from envgen.sources.wheels import TAGS_OF_SYSTEM, TargetPython, fetch_file, metadata_of, parse_requirements
+from envgen.system.threads import run_concurrently
 
-_TAGS_OF_SYSTEM = {"linux": ("manylinux", "linux"), "windows": ("win",), "macos": ("macosx",)}
 Content = TypeVar("Content")
 
 
@@ -42,6 +42,15 @@ class IndexView(Struct, frozen=True):
 
     def files(self, project: str) -> list[Link]:
         return self.dates.visible(project, self.files_of_any_date(project), self.target)
+
+    def prefetch(self, projects: Iterable[str]) -> None:
+        """Read the projects' pages side by side. A failure is left for whoever then needs that page."""
+
+        def read(project: str) -> None:
+            with suppress(SourceFailed):
+                self.files_of_any_date(project)
+
+        run_concurrently(read, list(projects), at_once=8)
 
 
 class Catalog:
@@ -105,10 +114,11 @@ class Catalog:
         from before the project had wheels for this system, such as PyYAML 5.1 on Linux, were always
         built from source, and stay.
         """
-        links = self.selector.files(project)
+        # On a past date, a release may have had only its sdist.
+        links = self.selector.files(project, partial(target.select_files, all_sdists=bool(self._dates.date)))
         if not any(target.accepts(link) and not link.yanked for link in links):
             return links
-        own_tags = _TAGS_OF_SYSTEM[target.platform.partition("-")[0]]
+        own_tags = TAGS_OF_SYSTEM[target.platform.partition("-")[0]]
         compiled = set()
         compiled_for_system = set()
         for link in links:

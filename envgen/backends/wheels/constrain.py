@@ -64,7 +64,7 @@ def allowed_releases(
     for link in links:
         if link.yanked or link.version.is_prerelease:
             continue
-        if target is None or not link.tags or target.accepts(link):
+        if target is None or (target.allows_python(link) and (not link.tags or target.accepts(link))):
             versions.add(link.version)
     if package.requirement:
         versions = set(filter(package.requirement.specifier.contains, versions))
@@ -163,12 +163,13 @@ def _usual_versions(build: Build, plan: Plan) -> dict[str, str]:
 
 def _releases_to_try(packages: UserPackages, index: IndexView) -> dict[str, list[Version]]:
     """Return the releases, newest first, of each package that no earlier lock holds in place."""
+    from_index = [package for package in packages.wanted_newest if package.from_index]
+    new = {package.name: package for package in from_index if package.name and package.name not in packages.preferred}
+    index.prefetch(new)
     releases = {}
-    for package in packages.wanted_newest:
-        if not (package.name and package.from_index) or package.name in packages.preferred:
-            continue
-        if allowed := allowed_releases(package, index.files(package.name), index.target):
-            releases[package.name] = allowed
+    for name, package in new.items():
+        if allowed := allowed_releases(package, index.files(name), index.target):
+            releases[name] = allowed
     return releases
 
 

@@ -28,9 +28,9 @@ def provided_extras(metadata: bytes) -> set[str]:
 def torch_limits(metadata: bytes) -> SpecifierSet:
     """Return the releases of torch that the wheel's `torch` extra allows."""
     limits = SpecifierSet()
-    if re.search(rb"^Requires-Dist: *torch\b.*extra", metadata, re.MULTILINE):
-        for requirement in filter(_is_under_torch_extra, parse_requirements(metadata)):
-            limits &= requirement.specifier
+    lines = re.findall(rb"\nRequires-Dist: *torch\b.*extra.*", metadata)
+    for requirement in filter(_is_under_torch_extra, parse_requirements(b"".join(lines))):
+        limits &= requirement.specifier
     return limits
 
 

@@ -15,10 +15,9 @@ import socketserver
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, cached_property
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from urllib.parse import quote
 
 import msgspec
 
@@ -43,6 +42,8 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
         self._pages: dict[str, tuple[Sequence[Link], bytes]] = {}
         #: uv also asks for files that it may turn out not to need, so these count only if it fails.
         self.file_errors: list[Exception] = []
+        #: The files that uv has fetched whole in the latest solve.
+        self.downloaded: list[Link] = []
         # It serves private packages, and other users of the machine can reach the port.
         self._secret = f"/{secrets.token_hex(16)}/"
         self._listing: Listing = lambda _: ()
@@ -55,6 +56,7 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
         self._listing = listing
         self._errors = []
         self.file_errors = []
+        self.downloaded = []
         already_exempt = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
         exempt = f"{already_exempt},{_HOST}" if already_exempt else _HOST
         # An answer may take a whole download, and the proxy has timeouts of its own.
@@ -67,7 +69,7 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
         if self._errors:
             raise self._errors[0]
 
-    @property
+    @cached_property
     def url(self) -> str:
         return f"http://{_HOST}:{self.server_address[1]}{self._secret}"
 
@@ -82,7 +84,10 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
 
     def _answer_file(self, link: Link, wants_metadata: bool) -> tuple[int, bytes | Path]:
         try:
-            return 200, self._metadata(link) if wants_metadata else self._content(link)
+            if wants_metadata:
+                return 200, self._metadata(link)
+            self.downloaded.append(link)
+            return 200, self._content(link)
         except Exception as error:
             self.file_errors.append(error)
             return 400, b""
@@ -108,8 +113,8 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
         self._files[key] = link
         return {
             "filename": link.filename,
-            "url": f"{self.url}{key}/{quote(link.filename)}",
-            "hashes": {"sha256": link.sha256} if link.sha256 else {},
+            "url": f"{self.url}{key}/{link.filename}",
+            "hashes": {},
             "requires-python": link.requires_python,
             "yanked": link.yanked,
             "core-metadata": bool(link.tags),
@@ -125,6 +130,9 @@ class ProxyIndex(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: ProxyIndex
+    # Connections are kept, which saves a thread for each request.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         status, body = self.server.answer(self.path)

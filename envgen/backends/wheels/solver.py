@@ -12,10 +12,12 @@ from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envgen.backends.wheels.built_metadata import BuiltMetadata, recall_metadata, remember_metadata
 from envgen.backends.wheels.catalog import Catalog, IndexView
 from envgen.backends.wheels.exclude_newer import ListFiles
 from envgen.backends.wheels.local_paths import with_absolute_url, without_hash_signs
@@ -68,6 +70,7 @@ class Solver:
         self.catalog = catalog
         self._request = request
         self._network = catalog.selector.sources.network
+        self._cache = catalog.selector.downloads.cache
         self._find_python = cache(find_python)
         #: An sdist is built on envgen's own Python, until one fails there.
         self._build_pythons: dict[TargetPython, Path] = {}
@@ -80,10 +83,10 @@ class Solver:
         self._proxy.close()
         self._cleanup.close()
 
-    def stub(self, name: str, version: str, requirements: Iterable[str] = ()) -> Link:
+    def stub(self, name: str, version: str, requirements: Iterable[str] = (), headers: Iterable[str] = ()) -> Link:
         """Return a wheel of metadata alone, to stand for a package that is chosen or installed otherwise."""
         stem = f"{name.replace('-', '_')}-{Version(version)}"
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *headers]
         lines += [f"Requires-Dist: {requirement}" for requirement in requirements]
         path = self._scratch / f"stubs{abs(hash(tuple(lines)))}" / f"{stem}-py3-none-any.whl"
         if not path.exists():
@@ -100,8 +103,10 @@ class Solver:
         list_files = _listing(problem, self.stub)
         self._write_inputs(problem)
         lines, directory = without_hash_signs(problem.lines)
-        with self._proxy.serving(list_files) as index_variables:
+        with self._proxy.serving(lambda project: self._with_built(list_files(project), target)) as index_variables:
             outcome = self._compile(problem, lines, directory, index_variables)
+        sdists = [link for link in self._proxy.downloaded if link.sha256 and not link.tags]
+        remember_metadata(sdists, target, self._scratch / "cache", self._cache)
 
         if outcome.status:
             if self._proxy.file_errors:
@@ -119,6 +124,22 @@ class Solver:
         if self._request.date:
             self._check_dates(entries, problem, list_files)
         return entries
+
+    def _with_built(self, links: Sequence[Link], target: TargetPython) -> list[Link]:
+        """Return the files with a stub in place of each sdist whose metadata is known."""
+        with_wheels = {link.version for link in links if link.tags}
+        listed = []
+        for link in links:
+            built = None
+            if link.sha256 and link.version not in with_wheels:
+                built = recall_metadata(link, target, self._cache)
+            listed.append(self._stub_of_sdist(link, built) if built else link)
+        return listed
+
+    def _stub_of_sdist(self, sdist: Link, built: BuiltMetadata) -> Link:
+        headers = [f"Provides-Extra: {extra}" for extra in built.provides_extra]
+        stub = self.stub(sdist.project, str(sdist.version), built.requires_dist, headers)
+        return replace(stub, requires_python=sdist.requires_python or built.requires_python, yanked=sdist.yanked)
 
     def _write_inputs(self, problem: WheelProblem) -> None:
         preferences = [f"{name}=={version}" for name, version in problem.preferred.items()]
