@@ -16,6 +16,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from envgen.diagnosis.cures import Cure as Cure
     from envgen.diagnosis.registry import Diagnosis as Diagnosis
     from envgen.errors import BadInput as BadInput
     from envgen.errors import DriverBroken as DriverBroken
@@ -33,22 +34,23 @@ if TYPE_CHECKING:
     from envgen.host.model import Gpu as Gpu
     from envgen.host.model import Host as Host
     from envgen.importing.model import ImportChange as ImportChange
-    from envgen.importing.session import Imported as Imported
     from envgen.installing.checks import Verified as Verified
     from envgen.installing.lookup import Listed as Listed
     from envgen.installing.saving import Created as Created
     from envgen.locking.changes import Change as Change
     from envgen.locking.results import Planned as Planned
     from envgen.locking.results import Written as Written
+    from envgen.mending.result import Mended as Mended
     from envgen.nodes.model import NodeGroup as NodeGroup
     from envgen.nodes.model import Survey as Survey
     from envgen.nodes.model import UnreachableNode as UnreachableNode
     from envgen.probing.ranking import Source as Source
     from envgen.progress import Progress as Progress
-    from envgen.resolve.explain import Target as Target
     from envgen.resolve.overview import Cell as Cell
     from envgen.resolve.request import Request as Request
+    from envgen.resolve.target import Target as Target
     from envgen.scanning.scan import Difference as Difference
+    from envgen.session.imported import Imported as Imported
     from envgen.sources.cache_upkeep import CachedFile as CachedFile
     from envgen.verification.report import Check as Check
     from envgen.verification.report import Verification as Verification
@@ -70,6 +72,7 @@ if TYPE_CHECKING:
     from envgen.workflows.export import Exported as Exported
     from envgen.workflows.export import export as export
     from envgen.workflows.importing import import_file as import_file
+    from envgen.workflows.install import install as install
     from envgen.workflows.listing import list_environments as list_environments
     from envgen.workflows.lock import lock as lock
     from envgen.workflows.matrix import MatrixState as MatrixState
@@ -92,6 +95,8 @@ if TYPE_CHECKING:
     from envgen.workflows.update import Updated as Updated
     from envgen.workflows.update import update as update
     from envgen.workflows.verify import verify as verify
+    from envgen.workflows.why import Explained as Explained
+    from envgen.workflows.why import why as why
 
 #: The module of each exported name.
 _HOMES = {
@@ -104,23 +109,26 @@ _HOMES = {
     "Checked": "workflows.check",
     "Compared": "workflows.mirrors",
     "Created": "installing.saving",
+    "Cure": "diagnosis.cures",
     "Detection": "host.model",
     "Diagnosed": "workflows.doctor",
     "Diagnosis": "diagnosis.registry",
     "Difference": "scanning.scan",
     "DriverBroken": "errors",
     "EnvgenError": "errors",
+    "Explained": "workflows.why",
     "Exported": "workflows.export",
     "Finding": "findings",
     "Gpu": "host.model",
     "Host": "host.model",
     "ImportChange": "importing.model",
-    "Imported": "importing.session",
+    "Imported": "session.imported",
     "InstallFailed": "errors",
     "Interrupted": "errors",
     "Listed": "installing.lookup",
     "LockFailed": "errors",
     "MatrixState": "workflows.matrix",
+    "Mended": "mending.result",
     "NoBuild": "errors",
     "NodeGroup": "nodes.model",
     "NodeUnreachable": "errors",
@@ -134,7 +142,7 @@ _HOMES = {
     "SourceFailed": "errors",
     "Stale": "errors",
     "Survey": "nodes.model",
-    "Target": "resolve.explain",
+    "Target": "resolve.target",
     "Undone": "workflows.undo",
     "UnreachableNode": "nodes.model",
     "Updated": "workflows.update",
@@ -155,6 +163,7 @@ _HOMES = {
     "export_matrix": "workflows.matrix",
     "import_file": "workflows.importing",
     "import_matrix": "workflows.matrix",
+    "install": "workflows.install",
     "list_environments": "workflows.listing",
     "lock": "workflows.lock",
     "mirrors": "workflows.mirrors",
@@ -171,6 +180,7 @@ _HOMES = {
     "update": "workflows.update",
     "update_matrix": "workflows.matrix",
     "verify": "workflows.verify",
+    "why": "workflows.why",
 }
 
 if not TYPE_CHECKING:

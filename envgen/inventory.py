@@ -25,7 +25,14 @@ class Distribution(NamedTuple):
 
 def site_directories(prefix: Path) -> list[Path]:
     """Return the environment's site-packages directories."""
-    found = [*prefix.glob("lib/python*/site-packages"), *prefix.glob("Lib/site-packages")]
+    # Outside a virtual environment, Debian's pip installs into dist-packages, and Fedora's into lib64 too.
+    patterns = (
+        "lib/python*/site-packages",
+        "Lib/site-packages",
+        "lib/python3.*/dist-packages",
+        "lib64/python*/site-packages",
+    )
+    found = [site for pattern in patterns for site in prefix.glob(pattern)]
     # conda links lib/python3.1 to the real directory, so one directory can be found twice.
     return sorted({site.resolve() for site in found})
 

@@ -7,8 +7,9 @@ import csv
 import hashlib
 import os
 import posixpath
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from envgen.inventory import CONDA, Distribution, distributions
 from envgen.text import read_or_empty
 
 BYTECODE_DIRECTORY = "__pycache__"
+#: Finds in a file's key its first part below site-packages, or else its first two parts.
+_TOP_LEVEL = re.compile(r"^(?:.*?-packages/)?((?<=/)[^/]+|[^/]+(?:/[^/]+)?).*")
 
 
 class RecordedFile(NamedTuple):
@@ -116,6 +119,39 @@ def recorded_files(prefix: Path, package: InstalledPackage) -> dict[str, Recorde
             if not is_bytecode(key) and not key.startswith(("../", "/")):
                 files[key] = file
     return files
+
+
+def files_of_packages(
+    prefix: Path, names: Collection[str], among: Iterable[InstalledPackage] | None = None
+) -> set[str]:
+    """Return the `path_key`s of the files that only these packages own, with their records."""
+    packages = installed_packages(prefix) if among is None else list(among)
+    keys: set[str] = set()
+    for package in packages:
+        if package.name in names:
+            keys |= _all_files(prefix, package)
+    # Only a record that names one of the same top-level directories can share a file. Parsing the others is slow.
+    tops = {_TOP_LEVEL.sub(r"\1", key).encode(errors="replace").lower() for key in keys}
+    for package in packages:
+        if tops and package.name not in names and _may_list(prefix / package.record, tops):
+            keys -= recorded_files(prefix, package).keys()
+    return keys
+
+
+def _all_files(prefix: Path, package: InstalledPackage) -> set[str]:
+    keys = {package.record, *recorded_files(prefix, package)}
+    if not package.name.startswith(CONDA):
+        # Installers add files of their own to the metadata, and do not always list them.
+        keys.update(_key_in(prefix, path) for path in (prefix / package.record).parent.rglob("*") if path.is_file())
+    return keys
+
+
+def _may_list(record: Path, names: Collection[bytes]) -> bool:
+    try:
+        content = record.read_bytes().lower()
+    except OSError:
+        return False
+    return any(name in content for name in names)
 
 
 def _key_in(prefix: Path, path: Path) -> str:

@@ -7,9 +7,12 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from envgen.errors import BadInput
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 MAX_BYTES = 4 * 2**20
 MAX_TOML_DEPTH = 50
@@ -29,6 +32,20 @@ def decode(data: bytes, origin: str) -> str:
 
     NUL characters are dropped, which also makes UTF-16 without a byte order mark readable if its text is Latin-1.
     """
+    text = str(_detect(data, origin)).lstrip("\ufeff").replace("\0", "")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encode_like(text: str, original: bytes, origin: str) -> bytes:
+    """Return the edited text of a file in that file's encoding, with its byte order mark and line ends."""
+    match = _detect(original, origin)
+    if "\r\n" in str(match):
+        text = text.replace("\n", "\r\n")
+    encoding = "utf_8" if match.encoding == "ascii" else match.encoding
+    return text.encode("utf_8_sig" if match.bom and encoding == "utf_8" else encoding, errors="replace")
+
+
+def _detect(data: bytes, origin: str) -> CharsetMatch:
     from charset_normalizer import from_bytes
 
     # Version numbers, tables and hashes look like noise to the detector, which then misjudges valid UTF-8. So it gets
@@ -38,8 +55,7 @@ def decode(data: bytes, origin: str) -> str:
     ).best()
     if match is None:
         raise BadInput(f"{origin} is not a text file.", "Save it as UTF-8 text.")
-    text = str(match).lstrip("\ufeff").replace("\0", "")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return match
 
 
 def read_stream(stream: BinaryIO, origin: str, most: int = MAX_BYTES) -> str:
@@ -71,12 +87,16 @@ def read_or_empty(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Parse a TOML file. Floats are returned as text."""
+    return parse_toml(read_text(path), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    """Parse the text of a TOML file, as `read_toml` does."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    text = read_text(path)
     if outsized := re.search(_OUTSIZED_TOML, text):
         line = text.count("\n", 0, outsized.start()) + 1
         raise BadInput(
@@ -91,6 +111,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         if "\n=======" in text:
             remedy = "Resolve its merge conflict."
         raise BadInput(f"{path} is not valid TOML: {error}.", remedy) from error
+
+
+def has_conflict(text: str) -> bool:
+    """Return whether the text has the markers of a merge conflict."""
+    return re.search(r"^<{7} ", text, re.MULTILINE) is not None
 
 
 def normalise_key(key: str) -> str:

@@ -2,7 +2,9 @@
 
 import importlib
 import json
+import re
 import sys
+from pathlib import Path
 from typing import Any, Dict, Optional
 
 # fmt: off
@@ -21,6 +23,20 @@ VAGUE_ERRORS = (
     r"STATUS_(NOT_INITIALIZED|INTERNAL_ERROR|EXECUTION_FAILED)"
     r"|Unable to find a valid cuDNN algorithm|unable to find an engine"
 )
+
+
+def load_plan() -> None:
+    """Complete PLANNED with what changes with the packages: from this script, or else from plan.json beside it."""
+    file = Path(sys.argv[0]).with_name("plan.json")
+    if PLANNED["plan"] is None and file.is_file():
+        PLANNED["plan"] = json.loads(file.read_bytes())
+    plan = PLANNED["plan"] or {}
+    pinned = [re.split(r"-cpu|[^\w-]", pin.split("::")[-1])[0] for pin in plan.get("target", {}).get("packages", ())]
+    PLANNED["companions"] = [name for name in PLANNED["known_companions"] if name in pinned]
+    PLANNED["packages"] = plan.get("direct", [])
+    PLANNED["toolkit"] = plan.get("toolkit", False)
+    PLANNED["on_cpu"] = plan.get("on_cpu", [])
+    PLANNED["wheels_use_cuda"] = plan.get("uses_cuda", False)
 
 
 class Reason:

@@ -6,7 +6,7 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Dict, Optional
+from typing import Any, Dict, List, Optional
 from urllib.parse import unquote
 
 from verify_base import PLANNED
@@ -58,6 +58,10 @@ def installed_name(package: Package, distributions: Distributions) -> Optional[s
     if "://" in name:
         return find_by_url(name, distributions)
     return find_by_path(name, distributions)
+
+
+def is_among(package: Package, names: List[str], distributions: Distributions) -> bool:
+    return package["name"] in names or installed_name(package, distributions) in names
 
 
 def find_by_name(name: str, distributions: Distributions) -> Optional[str]:

@@ -33,7 +33,7 @@ def modules_of(package: Package, name: Optional[str], distributions: Distributio
 
     if package.get("origin"):
         raise Skipped("no installed package says that it came from there")
-    error_type = Skipped if package.get("optional") else Mismatch
+    error_type = Skipped if package.get("optional") or package.get("dev") else Mismatch
     raise error_type("it is not installed", Reason.NOT_INSTALLED)
 
 

@@ -40,6 +40,7 @@ class Use:
 
     def __init__(self, module: str, distribution: str, distributions: Distributions) -> None:
         self.module = module
+        self.distribution = distribution
         requested = {installed_name(package, distributions): package for package in PLANNED["packages"]}
         own = requested.get(distribution)
         # The same name as in its check `package:NAME`.

@@ -13,7 +13,7 @@ from verify_base import PLANNED, VAGUE_ERRORS, CheckError, check_import, torch
 from verify_checks import DEVICE_CHECKS, ENVIRONMENT_CHECKS, Check
 from verify_devices import device_api, find_gpus, out_of_memory_error
 from verify_kernels import kernel_module, run_kernel
-from verify_metadata import Distributions, Package, installed_distributions, installed_name, is_left_on_cpu
+from verify_metadata import Distributions, Package, installed_distributions, installed_name, is_among, is_left_on_cpu
 from verify_modules import modules_of
 from verify_packages import import_modules
 from verify_results import make_result, result_of_error
@@ -50,7 +50,12 @@ class Worker:
         warnings.simplefilter("ignore")
         # Some packages read the command line as they are imported.
         del sys.argv[1:]
-        if self.run_check("import", None, check_import):
+        if self.options.only is not None:
+            distributions = installed_distributions()
+            for package in PLANNED["packages"]:
+                if is_among(package, self.options.only, distributions):
+                    self.check_package(package, distributions)
+        elif self.run_check("import", None, check_import):
             self.check_torch()
             # Last, so that what a package does to torch or to the GPU is not taken for torch's fault.
             distributions = installed_distributions()

@@ -4,6 +4,8 @@ Code outside it may use only these:
 
 - `backend_for`, and everything in `protocol`.
 - `toolkit.is_requested` and `toolkit.SIDE_LOCK_FILE`: whether a lock has an nvcc, and in which file.
+- `wheels.preload`: the import hook, for a change in place.
+- `wheels.install.WheelInstaller`, for an environment that envgen did not make, and `wheels.why`.
 - `python.python_lock`: conda-forge's Python, for a bundle.
 - What the docstrings of `wheels` and `conda` list.
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,10 +18,17 @@ from envgen.backends.protocol import Constrained, Context, LockedFiles, Unavaila
 from envgen.backends.wheels.request import WheelRequest
 from envgen.backends.wheels.tools import Wheels, has_wheels
 from envgen.backends.wheels.uv_output import SolveFailed
-from envgen.environments import conda, guards
+from envgen.environments import conda
 from envgen.errors import LockFailed
+from envgen.inventory import CONDA
 from envgen.lockfiles.conda_lock import CondaPackage, preload, read_lock
-from envgen.lockfiles.requirements import LOCK_FILE, REQUEST_FILE, UNHASHED_FILE, parse_entries
+from envgen.lockfiles.requirements import (
+    DEV_FILE,
+    LOCK_FILE,
+    REQUEST_FILE,
+    UNHASHED_FILES,
+    all_entries,
+)
 from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.locks import Lock
 from envgen.resolve.conda_specs import TORCH_PARTS, merge_specs, spec_name
@@ -85,7 +92,7 @@ class CondaPipBackend(CondaBackendBase):
         locked = solve(problem)
 
         # Only now is it known which wheels there are, and in which versions.
-        specs = specs_for_wheels(self._context.request, parse_entries(locked.files[LOCK_FILE]))
+        specs = specs_for_wheels(self._context.request, all_entries(locked.files))
         if not specs:
             return locked
         try:
@@ -106,6 +113,15 @@ class CondaPipBackend(CondaBackendBase):
     def finalize(self, lock: Lock, prefix: Path) -> None:
         super().finalize(lock, prefix)
         self._wheels.compile(lock, conda.python(prefix), lambda: conda.environ(prefix))
+
+    def stage_changes(self, lock: Lock, keys: Collection[str], staging: Path, prefix: Path) -> bool:
+        # A wheel of one of these takes the place of conda's package, which only a new environment has again.
+        if any(key.removeprefix(CONDA) in _PIP_DEPENDENCIES for key in keys):
+            return False
+        size = lock.metadata.download_bytes - read_lock(lock).download_bytes if "torch" in keys else 0
+        # The wheels come first: with conda's records beside them, they would be checked as part of those.
+        self._wheels.installer(lock, keys).stage(conda.python(prefix), staging, size)
+        return super().stage_changes(lock, keys, staging, prefix)
 
     def is_complete(self, lock: Lock, prefix: Path) -> bool:
         return super().is_complete(lock, prefix) and has_wheels(lock, prefix)
@@ -137,11 +153,13 @@ class CondaPipBackend(CondaBackendBase):
             wheels = locker.lock(candidate, chosen, earlier, like, required)
         return wheels.joined(self._conda_files(candidate, problem, packages, wheels))
 
-    def _finish_install(self, lock: Lock, prefix: Path) -> None:
+    def _install_wheels(self, lock: Lock, prefix: Path) -> None:
         self._wheels.installer(lock).install(conda.python(prefix), prefix, size=0)
+
+    def _pins(self, lock: Lock) -> list[str]:
         # A record that passes the wheel off as conda's torch would let `conda install timm` work,
         # but it breaks `conda create --clone` and `conda env export`.
-        guards.pin_in_conda(prefix, ["pytorch <0a0", "libtorch <0a0"])
+        return ["pytorch <0a0", "libtorch <0a0"]
 
     def _with_needed_companions(self, plan: Plan, packages: Sequence[CondaPackage]) -> Plan:
         """Return the plan with the companions of torch that the conda packages depend on."""
@@ -185,7 +203,7 @@ class CondaPipBackend(CondaBackendBase):
             channels=used_channel_names(problem, packages),
             specs=problem.specs,
             pip_file=LOCK_FILE,
-            unhashed=UNHASHED_FILE in wheels.files,
+            further_files=[name for name in (*UNHASHED_FILES, DEV_FILE) if name in wheels.files],
             needs_torch=needs_torch,
             preload=bool(wheels.gpu_packages.preload),
             left_out=list(wheels.gpu_packages.left_out),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,7 +40,7 @@ class PipBackend:
         return self._wheels.locker.search.settle(candidate)
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
-        return self._wheels.locker.constrain(plan, earlier, provided={})
+        return self._wheels.locker.constrain(plan, earlier, self._context.provided)
 
     @cached_property
     def _engine(self) -> CondaEngine:
@@ -57,7 +57,7 @@ class PipBackend:
     def lock(
         self, candidate: Candidate, chosen: Mapping[str, str], earlier: Sequence[Lock], like: Sequence[Lock]
     ) -> LockedFiles:
-        locked = self._wheels.locker.lock(candidate, chosen, earlier, like, provided={})
+        locked = self._wheels.locker.lock(candidate, chosen, earlier, like, self._context.provided)
         if toolkit.is_requested(self._context.request, candidate):
             from envgen.backends.side_toolkit import lock_toolkit
 
@@ -93,6 +93,10 @@ class PipBackend:
         if lock.metadata.toolkit:
             toolkit.set_up(prefix, prefix / SIDE_PREFIX)
         self._wheels.compile(lock, venv.python(prefix), lambda: venv.environ(prefix))
+
+    def stage_changes(self, lock: Lock, keys: Collection[str], staging: Path, prefix: Path) -> bool:
+        self._wheels.installer(lock, keys).stage(venv.python(prefix), staging, lock.metadata.download_bytes)
+        return True
 
     def is_complete(self, lock: Lock, prefix: Path) -> bool:
         return venv.python(prefix).exists() and has_wheels(lock, prefix)

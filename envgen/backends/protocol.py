@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -48,6 +48,10 @@ class Context(Struct, frozen=True):
     upgrading: bool = False
     #: Packages whose versions in earlier locks do not count.
     unpinned: frozenset[str] = frozenset()
+    #: Versions to take where no lock and no `prefer` names one: those of a uv.lock, or the installed ones.
+    preferred: Mapping[str, str] = {}
+    #: Installed packages that no index has, such as editable ones. A solve must do with them as they are.
+    provided: Mapping[str, str] = {}
     #: Pythons of this machine that the nodes which are to run the environment do not see.
     unshared_pythons: tuple[Path, ...] = ()
     bundled: Bundled = Bundled()
@@ -155,6 +159,12 @@ class Installer(Protocol):
 
     def finalize(self, lock: Lock, prefix: Path) -> None:
         """Do what can only be done once the staged directory is at `prefix`."""
+
+    def stage_changes(self, lock: Lock, keys: Collection[str], staging: Path, prefix: Path) -> bool:
+        """Put the lock's packages of these `fingerprints` into `staging`, from where their files can move to `prefix`.
+
+        `keys` also names the packages that leave. Return False if the change needs a new environment.
+        """
 
     def is_complete(self, lock: Lock, prefix: Path) -> bool:
         """Return whether every locked package is still there, by a quick look."""

@@ -90,8 +90,8 @@ def _project_files(lock: Lock, context: Context, scratch: Path) -> Contents:
     """Return the request and the lock, laid out as in a project."""
     # The request is written anew, since the project's own may name mirrors, or an index with a token.
     indexes = tuple(url for url in context.request.indexes if not tokens_in(url))
-    request = replace(context.request, mirrors=(), indexes=indexes)
-    lock = replace(lock, metadata=replace(lock.metadata, request_hash=request_hash(request)))
+    request = replace(context.request, mirrors=(), indexes=indexes, follows=None, extras=(), with_groups=())
+    lock = replace(lock, metadata=replace(lock.metadata, request_hash=request_hash(request), local_dependencies={}))
 
     texts = {}
     for name in lock.metadata.rendered:

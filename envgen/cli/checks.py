@@ -33,6 +33,9 @@ def showing_failed_checks(console: Console) -> Iterator[None]:
 def show_verdict(console: Console, verification: Verification, label: str = "Verified") -> None:
     """Print a summary: a line for each device, the checks that need a word, and the result."""
     checks = verification.checks
+    is_partial = any(check.from_earlier_run for check in checks) and label == "Verified"
+    if is_partial:
+        checks = tuple(check for check in checks if not check.from_earlier_run)
     for properties in checks:
         if properties.name == "properties":
             on_device = [check for check in checks if check.device == properties.device]
@@ -42,7 +45,10 @@ def show_verdict(console: Console, verification: Verification, label: str = "Ver
         console.step(label, f"{join_words(imported)} can be imported")
     for check in checks:
         _show_if_notable(console, check, label)
-    _show_result(console, verification)
+    if is_partial:
+        console.step("Result", f"{verification.status}, as before; the change cannot affect the other checks")
+    else:
+        _show_result(console, verification)
 
 
 def _describe_device(properties: Check, checks: Sequence[Check]) -> str:

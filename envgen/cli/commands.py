@@ -11,7 +11,20 @@ import click
 from envgen.cli import views
 from envgen.cli.checks import show_checks, show_verdict, showing_failed_checks
 from envgen.cli.console import Console
-from envgen.cli.flags import LOCKED, MACHINE, NAME, PREFIX, PRUNE, REQUEST, REQUIRE_GPU, VIA, force, takes
+from envgen.cli.flags import (
+    LOCKED,
+    MACHINE,
+    NAME,
+    NO_DEV,
+    PARTS_OF_FILE,
+    PREFIX,
+    PRUNE,
+    REQUEST,
+    REQUIRE_GPU,
+    VIA,
+    force,
+    takes,
+)
 from envgen.cli.group import command_line
 from envgen.cli.importing import FROM_FILE
 from envgen.cli.overview import show_overview
@@ -28,6 +41,7 @@ _EVEN_IF_STALE = force("Use the environment even if it no longer matches its loc
     click.option("--from", "bundle", type=click.Path(), metavar="BUNDLE", help="Install a bundle, without a network."),
     click.option("--file", type=click.Path(), metavar="FILE", help="Import this file first; see `envgen import`."),
     *FROM_FILE,
+    NO_DEV,
     click.option("--replace", is_flag=True, help="Replace another project's environment of the same name."),
     click.option("--keep", is_flag=True, help="Keep an environment that fails verification."),
     click.option("--kernel", is_flag=True, help="Add ipykernel, and register a Jupyter kernel."),
@@ -38,6 +52,7 @@ _EVEN_IF_STALE = force("Use the environment even if it no longer matches its loc
 def create(console: Console, /, **options: Any) -> None:
     """Detect, plan, lock, install and verify.
 
+    Without --name, a new environment follows the project's pyproject.toml, environment.yml or requirements.txt.
     PACKAGES are added to the request. A failure leaves the old environment and locks as they were.
     """
     from envgen.workflows.create import create
@@ -90,6 +105,7 @@ def render(console: Console, /, **options: Any) -> None:
 @command_line.command()
 @takes(
     *REQUEST,
+    *PARTS_OF_FILE,
     LOCKED,
     click.option("--upgrade", is_flag=True, help="Take the best build and newest packages, even if a lock fits."),
     PRUNE,

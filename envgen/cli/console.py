@@ -17,14 +17,17 @@ from envgen.errors import EnvgenError, mask_secrets, redact
 from envgen.text import size_text
 
 if TYPE_CHECKING:
-    from rich.status import Status
+    from envgen.cli.display import WorkDisplay
 
 FORMAT = 1
 _MARGIN = 10
 _COLOURS = {"Warning": "yellow", "Error": "red", "Failed": "red", "Verified": "green"}
 #: The labels of lines that hold a path to be copied.
-_UNWRAPPED = ("Use it", "or", "Python")
-_COMMAND = re.compile(r"  (envgen|git|uv|\w*(conda|mamba)|.*python\S* -m) ")
+_UNWRAPPED = ("Use it", "or", "Commit", "Go back")
+_COMMAND = re.compile(r"  (envgen|git|uv|sudo|export|\w*(conda|mamba)|.*python\S* -m) ")
+_QUOTED = re.compile(r"`[^`]+`")
+#: Stands for a space at which a line must not break. No printable text has it.
+_JOINER = "\0"
 #: How often, in seconds, a download is reported to a log.
 _LOG_INTERVAL = 15
 
@@ -36,7 +39,7 @@ class Console:
         self.as_json = False
         #: Whether standard output is kept for a file's text.
         self.exporting = False
-        self._status: Status | None = None
+        self._display: WorkDisplay | None = None
         self._logged = time.monotonic()
         self._last_line = ("", "")
 
@@ -49,27 +52,22 @@ class Console:
             self._labelled("Warning", text, to_stderr=True)
 
     def working(self, text: str, done: int = 0, total: int = 0) -> None:
-        text = redact(f"{text}: {size_text(done) if done else 0} of {size_text(total)}" if total else text)
+        text = _printable(redact(text))
         if sys.stderr.isatty():
-            self._spin(text)
+            if self._display is None:
+                from envgen.cli.display import WorkDisplay
+
+                self._display = WorkDisplay()
+            self._display.show(text, done, total)
         elif total and time.monotonic() - self._logged > _LOG_INTERVAL:
             self._logged = time.monotonic()
-            self._labelled("", text, to_stderr=True)
-
-    def _spin(self, text: str) -> None:
-        from rich.console import Console as RichConsole
-        from rich.text import Text
-
-        if self._status is None:
-            self._status = RichConsole(stderr=True).status(Text(text), spinner="line")
-            self._status.start()
-        self._status.update(Text(text))
+            self._labelled("", f"{text}: {size_text(done) if done else 0} of {size_text(total)}", to_stderr=True)
 
     def rest(self) -> None:
         """Clear the line of work under way."""
-        if self._status:
-            self._status.stop()
-            self._status = None
+        if self._display:
+            self._display.close()
+            self._display = None
 
     def line(self, text: str = "") -> None:
         self.rest()
@@ -96,7 +94,7 @@ class Console:
         lines = [_printable(line) for line in redact(text).splitlines()]
         stream = sys.stderr if to_stderr else sys.stdout
         if stream.isatty() and label not in _UNWRAPPED:
-            lines = _wrapped(lines)
+            lines = wrapped(lines)
         head = label.ljust(_MARGIN)
         if not os.environ.get("NO_COLOR"):
             head = click.style(head, fg=_COLOURS.get(label), bold=True)
@@ -108,11 +106,16 @@ def _printable(line: str) -> str:
     return "".join(character if character.isprintable() else " " for character in line)
 
 
-def _wrapped(lines: list[str]) -> list[str]:
-    """Wrap the lines to the terminal's width. An indented command stays whole, to be copied."""
-    width = max(min(shutil.get_terminal_size().columns, 120) - _MARGIN - 1, 30)
-    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    wrapped = []
+def terminal_width() -> int:
+    return min(shutil.get_terminal_size().columns, 120) - 1
+
+
+def wrapped(lines: list[str], margin: int = _MARGIN) -> list[str]:
+    """Wrap the lines to the terminal's width. A command stays whole, to be copied: indented, or in backquotes."""
+    wrapper = textwrap.TextWrapper(max(terminal_width() - margin, 30), break_long_words=False, break_on_hyphens=False)
+    result = []
     for line in lines:
-        wrapped += [line] if _COMMAND.match(line) else wrapper.wrap(line)
-    return wrapped
+        joined = _QUOTED.sub(lambda quoted: quoted[0].replace(" ", _JOINER), line)
+        wrapper.subsequent_indent = line[: len(line) - len(line.lstrip())]
+        result += [line] if _COMMAND.match(line) else [part.replace(_JOINER, " ") for part in wrapper.wrap(joined)]
+    return result

@@ -1,4 +1,4 @@
-"""The `doctor` command, and how its result is printed."""
+"""The `doctor` and `install` commands, and how their results are printed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envgen.cli import views
+from envgen.cli.checks import showing_failed_checks
 from envgen.cli.console import Console
-from envgen.cli.flags import DESCRIBED, NAME, PREFIX, takes
+from envgen.cli.flags import (
+    ACCELERATOR,
+    DESCRIBED,
+    FORCE_UNDER_JOBS,
+    NAME,
+    PACKAGES,
+    PREFIX,
+    REQUIRE_GPU,
+    SOURCES,
+    takes,
+)
 from envgen.cli.group import command_line
 
 if TYPE_CHECKING:
@@ -27,18 +38,21 @@ if TYPE_CHECKING:
         help="Diagnose collect_env output or an error message. - is standard input.",
     ),
     click.option("--share", is_flag=True, help="Print Markdown for a bug report, without names or tokens."),
+    click.option("--fix", is_flag=True, help="Apply the cures that lie within the environment, as `install` would."),
     *DESCRIBED,
+    *SOURCES,
 )
 @click.pass_obj
 def doctor(console: Console, /, **options: Any) -> int:
     """Say why torch cannot use the GPU, in any environment.
 
-    It examines the active environment, or another by --name or --prefix, whatever tool made it. It changes nothing, and
-    exits 1 if it finds an error.
+    It examines the active environment, or another by --name or --prefix, whatever tool made it. Only --fix changes it.
+    It exits 1 if it finds an error.
     """
     from envgen.workflows.doctor import doctor
 
-    result = doctor(progress=console, **options)
+    with showing_failed_checks(console):
+        result = doctor(progress=console, **options)
     if result.markdown is None:
         _show_findings(console, result)
         _show_outcome(console, result)
@@ -46,6 +60,41 @@ def doctor(console: Console, /, **options: Any) -> int:
         console.line(result.markdown)
     console.result(result)
     return 0 if result.ok else 1
+
+
+@command_line.command()
+@takes(
+    PACKAGES,
+    click.option("--prefix", type=click.Path(), metavar="PATH", help="An environment, or its Python [the active one]."),
+    click.option("--torch", metavar="VERSION", help="2.5, 2.5.1 or '>=2.4' [the nearest to the installed one]."),
+    ACCELERATOR,
+    click.option("--on-cpu", multiple=True, metavar="NAME", help="Let this package do without the GPU."),
+    click.option("--dry-run", is_flag=True, help="Only print the commands of pip, uv or conda that do the same."),
+    click.option("--break-system-packages", is_flag=True, help="Change a Python that is marked EXTERNALLY-MANAGED."),
+    *DESCRIBED,
+    *SOURCES,
+    REQUIRE_GPU,
+    FORCE_UNDER_JOBS,
+)
+@click.pass_obj
+def install(console: Console, /, **options: Any) -> None:
+    """Put the right torch into an environment that another tool made.
+
+    It installs PACKAGES too, moves as little else as it can, and verifies. A failure restores every file.
+    """
+    from envgen.workflows.install import install
+
+    with showing_failed_checks(console):
+        mended = install(progress=console, **options)
+    if not mended.changed:
+        console.step("Installed", f"already: torch {mended.target.torch}+{mended.target.accelerator}")
+    if mended.verification:
+        views.show_verdict(console, mended.verification)
+    elif mended.changed:
+        console.step("Dry run", "nothing was changed; these commands make the same change")
+        for command in mended.commands:
+            console.line(command)
+    console.result(mended)
 
 
 def _show_findings(console: Console, result: Diagnosed) -> None:

@@ -8,7 +8,7 @@ import click
 
 from envgen.cli import views
 from envgen.cli.console import Console
-from envgen.cli.flags import BUILD, LOCKED, MACHINE, NAME, REQUEST, SOURCES, takes
+from envgen.cli.flags import BUILD, LOCKED, MACHINE, NAME, NO_DEV, REQUEST, SOURCES, takes
 from envgen.cli.group import command_line
 from envgen.errors import BadInput
 from envgen.text import join_words, shell_quote, size_text, speed_text
@@ -146,6 +146,7 @@ def _file_line(file: CachedFile) -> str:
     *REQUEST,
     click.option("--output", "-o", type=click.Path(), metavar="PATH", help="A directory, or a .tar or .zip file."),
     click.option("--with-python", is_flag=True, help="Bring Python along. The conda backends always do."),
+    NO_DEV,
     LOCKED,
     click.option("--build", metavar="DIR", help="Bundle this committed lock directory."),
 )

@@ -116,6 +116,12 @@ SOURCES = (
     ),
 )
 PACKAGES = click.argument("packages", nargs=-1)
+ACCELERATOR = click.option(
+    "--accelerator",
+    metavar="VARIANT",
+    shell_complete=_from_matrix("variants"),
+    help="auto, cpu, or a variant such as cu126.",
+)
 BUILD = (
     click.option(
         "--torch",
@@ -125,12 +131,7 @@ BUILD = (
     ),
     click.option("--python", metavar="VERSION", shell_complete=_from_matrix("pythons"), help="Such as 3.12. Saved."),
     click.option("--backend", metavar="KIND", help="pip, conda-pip or conda [conda-pip if conda is installed]. Saved."),
-    click.option(
-        "--accelerator",
-        metavar="VARIANT",
-        shell_complete=_from_matrix("variants"),
-        help="auto, cpu, or a variant such as cu126.",
-    ),
+    ACCELERATOR,
     click.option("--as-of", metavar="DATE", help="Resolve everything as it stood then, such as 2022-06-01. Saved."),
     click.option(
         "--nearest", is_flag=True, help="Move a torch that does not suit the GPU to the nearest that does. Saved."
@@ -139,7 +140,18 @@ BUILD = (
     click.option("--on-cpu", multiple=True, metavar="NAME", help="Let this package do without the GPU. Saved."),
 )
 BARE = click.option("--bare", is_flag=True, help="Start a new request without torchvision and numpy.")
-REQUEST = (PACKAGES, *NAME, *BUILD, BARE, *MACHINE, *SOURCES)
+FOLLOW = click.option(
+    "--follow",
+    type=click.Path(),
+    metavar="FILE",
+    help="Keep to this pyproject.toml, requirements.txt or environment.yml. Saved.",
+)
+NO_DEV = click.option("--no-dev", is_flag=True, help="Leave out what only the dependency groups need.")
+PARTS_OF_FILE = (
+    click.option("--extra", "extras", multiple=True, metavar="NAME", help="Take this extra of a pyproject.toml."),
+    click.option("--group", "groups", multiple=True, metavar="NAME", help="Take this group of a pyproject.toml."),
+)
+REQUEST = (PACKAGES, *NAME, FOLLOW, *BUILD, BARE, *MACHINE, *SOURCES)
 PRUNE = click.option("--prune", is_flag=True, help="Remove the builds that this machine and the saved hosts have left.")
 PREFIX = click.option("--prefix", type=click.Path(), metavar="DIR", help="The environment's own directory.")
 LOCKED = click.option("--locked", is_flag=True, help="Use a committed lock or fail; write nothing in the project.")

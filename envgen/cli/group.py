@@ -6,8 +6,8 @@ import click
 
 JOBS = {
     "Make an environment": ("create", "import", "add", "drop", "update"),
-    "Use it": ("run", "list", "remove"),
-    "Find a fault": ("doctor", "verify"),
+    "Use it": ("run", "why", "list", "remove"),
+    "Find and mend a fault": ("doctor", "install", "verify"),
     "One step at a time": ("detect", "plan", "render", "lock"),
     "Share it": ("check", "export", "bundle"),
     "Sources and facts": ("mirrors", "cache", "matrix"),

@@ -8,13 +8,12 @@ import click
 
 from envgen.cli import views
 from envgen.cli.console import Console
-from envgen.cli.flags import NAME, takes
+from envgen.cli.flags import NAME, PARTS_OF_FILE, takes
 from envgen.cli.group import command_line
 from envgen.text import read_toml
 
 FROM_FILE = (
-    click.option("--extra", "extras", multiple=True, metavar="NAME", help="Take this extra of a pyproject.toml."),
-    click.option("--group", "groups", multiple=True, metavar="NAME", help="Take this group of a pyproject.toml."),
+    *PARTS_OF_FILE,
     click.option(
         "--trust-index", "trust_indexes", multiple=True, metavar="URL", help="Use an index that the file names. Saved."
     ),

@@ -14,6 +14,7 @@ from envgen.cli.flags import (
     FORCE_UNDER_JOBS,
     MACHINE,
     NAME,
+    NO_DEV,
     PACKAGES,
     PREFIX,
     PRUNE,
@@ -86,14 +87,19 @@ _EDIT = (PACKAGES, *NAME, *BUILD, *MACHINE, *SOURCES, PREFIX, REQUIRE_GPU, FORCE
 
 
 @command_line.command()
-@takes(click.option("--conda", is_flag=True, help="Add them to conda-packages."), *_EDIT)
+@takes(
+    click.option("--dev", is_flag=True, help="Add them to the dependency group dev."),
+    click.option("--group", metavar="NAME", help="Add them to this dependency group."),
+    click.option("--conda", is_flag=True, help="Add them to conda-packages."),
+    *_EDIT,
+)
 @click.pass_obj
 def add(console: Console, /, **options: Any) -> None:
     """Add packages to the request, every lock and the environment."""
     from envgen.workflows.edit import add
 
     with showing_failed_checks(console):
-        views.show_created(console, add(progress=console, **options))
+        views.show_edited(console, add(progress=console, **options))
 
 
 @command_line.command()
@@ -104,7 +110,22 @@ def drop(console: Console, /, **options: Any) -> None:
     from envgen.workflows.edit import drop
 
     with showing_failed_checks(console):
-        views.show_created(console, drop(progress=console, **options))
+        views.show_edited(console, drop(progress=console, **options))
+
+
+@command_line.command()
+@takes(
+    click.argument("package"),
+    *NAME,
+    click.option("--build", metavar="DIR", help="Look at this committed lock directory."),
+    *SOURCES,
+)
+@click.pass_obj
+def why(console: Console, /, package: str, **options: Any) -> None:
+    """Say what brought a package in, and what limits its version."""
+    from envgen.workflows.why import why
+
+    views.show_explained(console, why(package, progress=console, **options))
 
 
 @command_line.command()
@@ -115,6 +136,7 @@ def drop(console: Console, /, **options: Any) -> None:
         "--output", "-o", type=click.Path(allow_dash=True), metavar="FILE", help="Write it here, rather than print it."
     ),
     click.option("--build", metavar="DIR", help="Export this committed lock directory."),
+    NO_DEV,
     *MACHINE,
     *SOURCES,
 )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from envgen.nodes.model import Survey
     from envgen.workflows.check import Checked
     from envgen.workflows.update import Updated
+    from envgen.workflows.why import Explained
 
 
 def show_reading(console: Console, detection: Detection) -> None:
@@ -74,12 +75,12 @@ def count_of_errors(findings: Iterable[Finding]) -> str:
 
 def show_updated(console: Console, updated: Updated) -> None:
     if updated.environment:
-        show_environment(console, updated.environment)
+        _show_change(console, updated.environment)
     else:
         for label, folders in (("Write", updated.written), ("Remove", updated.removed)):
             for folder in folders:
                 console.step(label, short(folder))
-        would = f"{updated.prefix} would be built" if updated.changed else "the environment is up to date"
+        would = f"{updated.prefix} would be changed" if updated.changed else "the environment is up to date"
         console.step("Dry run", f"nothing was changed; {would}")
     console.result(updated)
 
@@ -102,6 +103,30 @@ def show_created(console: Console, created: Created) -> None:
     console.result(created)
 
 
+def show_edited(console: Console, created: Created) -> None:
+    _show_change(console, created)
+    console.result(created)
+
+
+def _show_change(console: Console, created: Created) -> None:
+    """Print how a change has ended. How to use an environment is said only when it is new."""
+    if created.changed and not created.undoable:
+        show_environment(console, created)
+        return
+    if not created.changed:
+        console.step("Installed", f"already, and up to date: {created.prefix}")
+    if created.verified_now:
+        show_verdict(console, created.verification)
+    _show_next_steps(console, created)
+
+
+def _show_next_steps(console: Console, created: Created) -> None:
+    if created.commit:
+        console.step("Commit", " ".join(short(path) for path in (created.edited, created.commit) if path))
+    if created.undoable:
+        console.step("Go back", f"envgen update --undo --name {created.name}")
+
+
 def show_environment(console: Console, created: Created) -> None:
     if not created.changed:
         console.step("Installed", f"already, and up to date: {created.prefix}")
@@ -116,10 +141,27 @@ def show_environment(console: Console, created: Created) -> None:
         console.step("nvcc", f"in CUDA_HOME={created.cuda_home}")
     elif created.target.accelerator.startswith("cu"):
         console.step("CUDA", "comes with torch; no system CUDA toolkit or cuDNN is needed")
-    if created.commit:
-        console.step("Commit", short(created.commit))
-    if created.undoable:
-        console.step("Go back", f"envgen update --undo --name {created.name}")
+    _show_next_steps(console, created)
+
+
+def show_explained(console: Console, explained: Explained) -> None:
+    console.step("Package", f"{explained.name} {explained.version}, in {explained.folder.name}")
+    if explained.requested:
+        console.step("Requested", "\n".join(explained.requested))
+    if explained.chains:
+        console.step("Needed by", "\n".join(" -> ".join(chain) for chain in explained.chains))
+    if not (explained.requested or explained.chains):
+        console.step("Added by", "envgen, as a part of the build")
+
+    is_newest = explained.newest == explained.version.partition("+")[0]
+    if explained.newest:
+        console.step("Newest", "this is the newest release" if is_newest else explained.newest)
+    if explained.limits:
+        console.step("Limits", "\n".join(explained.limits))
+    elif explained.newest and not is_newest:
+        upgrade = f"envgen update --upgrade-package {explained.name}"
+        console.step("Limits", f"none is declared, and a lock keeps its versions; try `{upgrade}`")
+    console.result(explained)
 
 
 def show_listed(console: Console, environments: Sequence[Listed]) -> None:

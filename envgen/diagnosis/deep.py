@@ -16,7 +16,7 @@ from envgen.matrix.builds import Build
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import LockMetadata
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.verification.report import Check, Verification
 from envgen.verification.script import run_script
 
@@ -29,7 +29,7 @@ def verify_case(case: Case, progress: Progress) -> Verification | None:
     env = case.env
     if not (case.build and env.prefix and env.python.executable):
         return None
-    metadata = env.record.lock if env.record else _metadata_without_lock(case, case.build)
+    metadata = env.record.lock if env.record else metadata_without_lock(case, case.build)
     variables = environ(env.prefix) if env.conda else dict(os.environ)
     variables["PYTHONDONTWRITEBYTECODE"] = "1"
     was_detected = case.machine.is_local and not case.machine.driver_error
@@ -38,7 +38,7 @@ def verify_case(case: Case, progress: Progress) -> Verification | None:
     return run_script(env.python.executable, variables, metadata, host, progress, isolated=False, compiles=True)
 
 
-def _metadata_without_lock(case: Case, build: Build) -> LockMetadata:
+def metadata_without_lock(case: Case, build: Build) -> LockMetadata:
     """Return what the script should expect in an environment that envgen did not make."""
     python = case.env.python.version or ""
     packages = ("torch", *case.installed_companions)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envgen.diagnosis.loader import is_readable
 from envgen.environments.conda import envs_directories
+from envgen.errors import BadInput
 from envgen.host.conda import find_conda
 from envgen.inventory import site_directories
 from envgen.text import read_or_empty
@@ -23,6 +24,18 @@ def active_environment() -> Path | None:
         if value and is_readable(value) and Path(value).is_dir():
             return Path(value)
     return None
+
+
+def given_location(prefix: str | os.PathLike[str]) -> Path:
+    """Return the directory or the Python that --prefix names."""
+    # Not resolved: a virtual environment's Python is a link to another.
+    location = Path(os.path.abspath(os.path.expanduser(prefix)))  # noqa: PTH100, PTH111
+    if not os.path.lexists(location):
+        raise BadInput(
+            f"There is no {location}, or you cannot read it.",
+            "Give an environment's directory, or its Python.",
+        )
+    return location.resolve() if location.is_dir() else location
 
 
 def python_on_path() -> Path | None:

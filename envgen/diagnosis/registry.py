@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.diagnosis.case import Case
+from envgen.diagnosis.cures import Cure, cure_of
 from envgen.diagnosis.log import Log, read_log
 from envgen.errors import redact
 from envgen.findings import SEVERITIES, Finding
@@ -57,6 +58,8 @@ class Diagnosis(Finding, frozen=True):
 
     layer: str = ""
     evidence: tuple[str, ...] = ()
+    #: What `--fix` does about it, if its remedy lies within the environment.
+    cure: Cure | None = None
 
 
 class Evidence(Struct, frozen=True):
@@ -255,6 +258,7 @@ def _diagnosis(found: _Found) -> Diagnosis:
         remedy=redact(evidence.remedy or fault.remedy),
         layer=fault.layer,
         evidence=tuple(map(redact, facts)),
+        cure=cure_of(evidence.remedy),
     )
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from envgen.diagnosis.case import Case
+from envgen.diagnosis.cures import Cure, cure_of, joined, with_cure
 from envgen.errors import EnvgenError
 from envgen.host.conda import find_conda
 from envgen.matrix.builds import PYPI, Build
 from envgen.resolve import rules
+from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.constraints import parse_request
 from envgen.resolve.plan import resolve
 from envgen.resolve.ranking import Candidate, Preferences
@@ -28,17 +31,32 @@ def command(case: Case, *words: str | Path) -> str:
 
 def steps(heading: str, *commands: str) -> str:
     """Return a heading with indented commands below it."""
-    return "\n  ".join([heading, *commands])
+    text = "\n  ".join([heading, *commands])
+    cures = list(filter(None, map(cure_of, commands)))
+    return with_cure(text, joined(cures)) if len(cures) == len(commands) else text
 
 
 def pip(case: Case, action: str, *arguments: str) -> str:
     """Return the `pip` or `uv pip` command that does `action` in the environment."""
     python = case.env.python.executable or "python"
     if case.env.installer == "uv":
-        return command(case, "uv", "pip", action, "--python", python, *arguments)
+        text = command(case, "uv", "pip", action, "--python", python, *arguments)
+    else:
+        text = command(case, python, "-m", "pip", action, *(["-y"] if action == "uninstall" else []), *arguments)
+    cure = _cure_of_pip(action, arguments)
+    return with_cure(text, cure) if cure else text
+
+
+def _cure_of_pip(action: str, arguments: Sequence[str]) -> Cure | None:
+    requirements = tuple(word for word in arguments if not word.startswith("-") and "://" not in word)
+    names = tuple(map(spec_name, requirements))
+    if "--no-build-isolation" in arguments:
+        return None
     if action == "uninstall":
-        arguments = ("-y", *arguments)
-    return command(case, python, "-m", "pip", action, *arguments)
+        return Cure(remove=names)
+    if "--upgrade" in arguments:
+        return Cure(upgrade=names)
+    return Cure(install=requirements, remove=names if "--force-reinstall" in arguments else ())
 
 
 def is_from_conda(case: Case, name: str) -> bool:
@@ -67,7 +85,7 @@ def install(case: Case, name: str, specifier: str, *pip_options: str) -> str:
     words: list[str | Path] = [conda.command if conda else "conda", "install"]
     if env.prefix:
         words += ["--prefix", env.prefix]
-    return steps("Run:", command(case, *words, name + specifier))
+    return steps("Run:", with_cure(command(case, *words, name + specifier), Cure(install=(name + specifier,))))
 
 
 def upgrade(case: Case, name: str) -> str:
@@ -127,10 +145,14 @@ def nearest_working_build(case: Case) -> Candidate | None:
             request = Request("pip", python, packages=case.installed_companions)
             constraints = parse_request(request, case.host.platform, case.matrix)
             plan = resolve([case.host], constraints, Preferences(), case.matrix)
-            nearest = min(plan.ranked, key=lambda build: _distance(case, build))
-            candidates.append(plan.candidate(nearest))
+            candidates.append(plan.candidate(nearest_build(case, plan.ranked)))
     # Another Python is worth it only to avoid a risky build.
     return min(candidates, key=lambda candidate: _is_risky(case, candidate.build), default=None)
+
+
+def nearest_build(case: Case, builds: Sequence[Build]) -> Build:
+    """Return the build that changes the least. Of two that are as near, the earlier one counts."""
+    return min(builds, key=lambda build: _distance(case, build))
 
 
 def _is_risky(case: Case, build: Build) -> bool:
@@ -157,21 +179,27 @@ def _distance(case: Case, build: Build) -> tuple[bool, bool, int, bool]:
 def rebuild(case: Case, same_build: bool = False) -> str:
     """Return how to get an environment that works and has the user's other packages.
 
-    An environment that envgen did not make is left as it is, and a new one is made beside it.
+    An environment that envgen did not make is mended in place, unless it needs another Python.
     """
     if record := case.env.record:
         was_swapped = case.build and case.build.label != record.lock.build.label
         if same_build or was_swapped:
             return _restore_lock(case)
         return steps("Move to a build that runs here:", _envgen_command(case, "update"))
+    can_mend = bool(case.env.prefix and case.env.python.executable and not case.env.python.failure)
     if same_build:
-        return steps("Create a new environment with the same packages:", *_copy_commands(case))
+        text = steps("Create a new environment with the same packages:", *_copy_commands(case))
+        return with_cure(text, Cure(torch=True)) if can_mend else text
 
     candidate = nearest_working_build(case)
     if candidate is None:
         return "No build of PyTorch can use this machine's GPU as it is; `envgen plan` says what would have to change."
-    heading = f"Create a new environment with the same packages and torch {candidate.build.label}:"
-    return steps(heading, *_copy_commands(case, *_import_flags(case, candidate)))
+    copy = _copy_commands(case, *_import_flags(case, candidate))
+    if not can_mend or candidate.python != series(case.env.python.version or ""):
+        return steps(f"Create a new environment with the same packages and torch {candidate.build.label}:", *copy)
+    fix = command(case, "envgen", "doctor", "--fix", "--prefix", case.env.prefix or "")
+    in_place = steps(f"Put torch {candidate.build.label} into this environment:", fix)
+    return with_cure(steps(f"{in_place}\nOr create a new environment with the same packages:", *copy), Cure(torch=True))
 
 
 def _import_flags(case: Case, candidate: Candidate) -> list[str]:
@@ -219,7 +247,7 @@ def replace_in_place(case: Case) -> str:
     if candidate is None or candidate.python != series(env.python.version or ""):
         return ""
     return steps(
-        "\nOr replace torch in place:",
+        "\nOr replace torch by hand:",
         pip(case, "uninstall", *candidate.versions),
         pip(case, "install", *map(str, candidate.pins), *_index_options_for(candidate.build)),
     )

@@ -6,7 +6,13 @@ import json
 import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
+STATE_FILE = "conda-meta/state"
+VENV_SCRIPTS = tuple(
+    f"{'Scripts' if sys.platform == 'win32' else 'bin'}/{name}"
+    for name in ("activate", "activate.fish", "activate.ps1", "activate.bat", "deactivate.bat")
+)
 _SH = (
     "deactivate () {\n",
     '    if [ -n "${_OLD_NAME+x}" ]; then\n'
@@ -35,32 +41,57 @@ _POWERSHELL = (
 
 def set_in_conda(prefix: Path, name: str, value: str) -> None:
     """Make activation set a variable, as `conda env config vars set` does."""
-    file = prefix / "conda-meta" / "state"
-    state = json.loads(file.read_bytes()) if file.exists() else {}
+    state = _read_state(prefix)
     state.setdefault("env_vars", {})[name] = value
-    file.write_text(json.dumps(state), encoding="ascii")
+    (prefix / STATE_FILE).write_text(json.dumps(state), encoding="ascii")
+
+
+def unset_in_conda(prefix: Path, name: str, value: str) -> None:
+    """Undo `set_in_conda`, unless the user has given the variable another value since."""
+    state = _read_state(prefix)
+    if state.get("env_vars", {}).get(name) == value:
+        del state["env_vars"][name]
+        (prefix / STATE_FILE).write_text(json.dumps(state), encoding="ascii")
+
+
+def _read_state(prefix: Path) -> dict[str, Any]:
+    file = prefix / STATE_FILE
+    return json.loads(file.read_bytes()) if file.exists() else {}
 
 
 def set_in_venv(prefix: Path, name: str, value: str) -> None:
     """Make the activation scripts for sh, fish, PowerShell and cmd set a variable."""
-    scripts_directory = prefix / ("Scripts" if sys.platform == "win32" else "bin")
-    scripts = {
-        "activate": (_SH, shlex.quote(value)),
-        "activate.fish": (_FISH, "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"),
-        "activate.ps1": (_POWERSHELL, "'" + value.replace("'", "''") + "'"),
-    }
-    for filename, ((anchor, restore, assign), quoted) in scripts.items():
-        script = (scripts_directory / filename).read_text(encoding="utf-8")
-        script = script.replace(anchor, anchor + restore.replace("NAME", name), 1)
-        (scripts_directory / filename).write_text(
-            f"{script}{assign.replace('NAME', name)}{quoted}\n", "utf-8", newline="\n"
-        )
-    batches = {
-        "activate.bat": f'@if not defined _OLD_{name} @set "_OLD_{name}=;%{name}%"\n'
-        f'@set "{name}={value.replace("%", "%%")}"',
-        # The semicolon keeps an empty value defined.
-        "deactivate.bat": f'@if defined _OLD_{name} @set "{name}=%_OLD_{name}:~1%"\n@set _OLD_{name}=',
-    }
-    for filename, lines in batches.items():
-        with (scripts_directory / filename).open("a", encoding="utf-8") as stream:
-            stream.write(f"\n{lines}\n")
+    for path, (anchor, restore, assign) in _additions(name, value).items():
+        _rewrite(prefix / path, _read(prefix / path).replace(anchor, anchor + restore, 1) + assign)
+
+
+def unset_in_venv(prefix: Path, name: str, value: str) -> None:
+    """Undo `set_in_venv`."""
+    for path, (_, restore, assign) in _additions(name, value).items():
+        _rewrite(prefix / path, _read(prefix / path).replace(restore, "", 1).replace(assign, "", 1))
+
+
+def _additions(name: str, value: str) -> dict[str, tuple[str, str, str]]:
+    """Return for each script the line in `deactivate` to insert after, what to insert, and what to append."""
+    shells = [
+        (_SH, shlex.quote(value)),
+        (_FISH, "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"),
+        (_POWERSHELL, "'" + value.replace("'", "''") + "'"),
+    ]
+    additions = [
+        (anchor, restore.replace("NAME", name), f"{assign.replace('NAME', name)}{quoted}\n")
+        for (anchor, restore, assign), quoted in shells
+    ]
+    # The semicolon keeps an empty value defined.
+    remember = f'@if not defined _OLD_{name} @set "_OLD_{name}=;%{name}%"'
+    additions.append(("", "", f'\n{remember}\n@set "{name}={value.replace("%", "%%")}"\n'))
+    additions.append(("", "", f'\n@if defined _OLD_{name} @set "{name}=%_OLD_{name}:~1%"\n@set _OLD_{name}=\n'))
+    return dict(zip(VENV_SCRIPTS, additions, strict=True))
+
+
+def _read(script: Path) -> str:
+    return script.read_text("utf-8", "surrogateescape")
+
+
+def _rewrite(script: Path, text: str) -> None:
+    script.write_text(text, "utf-8", "surrogateescape", newline="\r\n" if script.suffix == ".bat" else "\n")

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from envgen.environments.manifest import Manifest, ManifestEntry, digest_of, read_manifest
 from envgen.environments.registry import EnvironmentRecord
-from envgen.inventory import site_directories
+from envgen.inventory import CONDA, read_json_object, site_directories
 from envgen.matrix.rows import VARIANT
 from envgen.package_files import InstalledPackage, installed_packages, path_key, recorded_files
 from envgen.text import read_or_empty
@@ -66,6 +66,23 @@ def is_unchanged(path: str | Path, status: os.stat_result, entry: ManifestEntry)
     with suppress(OSError):
         return digest_of(path) == entry.sha256
     return False
+
+
+def edited_files(prefix: Path, package: InstalledPackage) -> list[str]:
+    """Return the keys of the package's files that differ from its installer's record."""
+    edited = []
+    for key, entry in _entries_of(prefix, package).items():
+        with suppress(OSError):
+            if entry.sha256 and not is_unchanged(prefix / key, os.lstat(prefix / key), entry):
+                edited.append(key)
+    return edited
+
+
+def is_own_build(prefix: Path, package: InstalledPackage) -> bool:
+    """Return whether a wheel was built on this machine, or has a local tag that no index of PyTorch's has."""
+    origin = read_json_object((prefix / package.record).with_name("direct_url.json"))
+    is_built_here = "dir_info" in origin and "editable" not in origin["dir_info"]
+    return not package.name.startswith(CONDA) and (is_built_here or _has_own_tag(package))
 
 
 def _from_manifest(prefix: Path, manifest: Manifest) -> Baseline:

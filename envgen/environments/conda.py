@@ -8,11 +8,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from envgen.environments import activation
 from envgen.errors import BadInput
 from envgen.host import conda
 from envgen.host.pythons import interpreter_in
@@ -67,6 +69,17 @@ def default_prefix(name: str) -> Path:
 
 def python(prefix: Path) -> Path:
     return interpreter_in(prefix)
+
+
+def activation_files() -> Sequence[str]:
+    return (activation.STATE_FILE,)
+
+
+def change_variables(prefix: Path, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+    for name, value in before.items():
+        activation.unset_in_conda(prefix, name, value)
+    for name, value in after.items():
+        activation.set_in_conda(prefix, name, value)
 
 
 def activate_command(prefix: Path) -> str:

@@ -27,7 +27,8 @@ def drift_of(environment: Environment, ignored: Collection[str] = ()) -> Drift:
     """Compare the installed versions with those at the end of the install, apart from the `ignored` packages."""
     now = inventory(environment.prefix)
     then = environment.record.installed or _expected_from_lock(environment.record, now)
-    counterparts = _family_counterparts()
+    # Loading the matrix would take a tenth of the time of `run`.
+    counterparts = {} if now == then else _family_counterparts()
 
     swapped, changed, added = [], [], {}
     for name, version in then.items():

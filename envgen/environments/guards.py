@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from envgen.inventory import distributions
+from envgen.inventory import Distribution, distributions
 from envgen.matrix.tables import load_matrix
 
 CONSTRAINTS_FILE = "envgen-constraints.txt"
@@ -19,17 +19,20 @@ def constraints_url(prefix: Path) -> str:
     return (prefix / CONSTRAINTS_FILE).as_uri()
 
 
-def guard_against_pip(prefix: Path) -> None:
-    """Write the constraints that pin torch and its companions, and point pip at them."""
+def write_constraints(directory: Path, installed: Iterable[Distribution]) -> None:
+    """Write the constraints that pin torch and its companions."""
     family = load_matrix().family
     # `==2.14.1` would also admit 2.14.1+cpu.
-    pins = "".join(
-        f"{package.name}==={package.version}\n" for package in distributions(prefix) if package.name in family
-    )
+    pins = "".join(f"{package.name}==={package.version}\n" for package in sorted(installed) if package.name in family)
     header = (
         "# This build was chosen for the GPU. To change it, run `envgen update` or `envgen create --torch VERSION`.\n"
     )
-    (prefix / CONSTRAINTS_FILE).write_text(header + pins, encoding="utf-8")
+    (directory / CONSTRAINTS_FILE).write_text(header + pins, encoding="utf-8")
+
+
+def guard_against_pip(prefix: Path) -> None:
+    """Write the constraints, and point pip at them."""
+    write_constraints(prefix, distributions(prefix))
     settings = prefix / ("pip.ini" if sys.platform == "win32" else "pip.conf")
     settings.write_text(f"[install]\nconstraint = {constraints_url(prefix)}\n", encoding="ascii")
 

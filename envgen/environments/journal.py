@@ -11,8 +11,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envgen.environments.patch import Patch, revert_patch
 from envgen.progress import Progress
 from envgen.system.files import remove_or_rename, remove_path, rename, sweep
+from envgen.text import join_first
 
 #: The suffixes of a journal's file, before and after the commit.
 OPEN, COMMITTED = ".open", ".committed"
@@ -20,8 +22,8 @@ OPEN, COMMITTED = ".open", ".committed"
 
 class Step(Struct, frozen=True):
     #: `replace` moves a path aside; `scratch` is removed in any case, and `tidy` if it ends up empty.
-    #: `move` brings `aside` to `path`.
-    kind: Literal["replace", "scratch", "tidy", "move"]
+    #: `move` brings `aside` to `path`. `patch` changes the environment at `path` in place, and works in `aside`.
+    kind: Literal["replace", "scratch", "tidy", "move", "patch"]
     path: str
     #: Where the old content went; None if there was none.
     aside: str | None = None
@@ -32,6 +34,8 @@ class Step(Struct, frozen=True):
     proof: str | None = None
     #: For a file, the checksum of what was written, which serves the same end.
     checksum: int | None = None
+    #: For a patch, where the user's files go that stand in the way of reverting it.
+    kept: str | None = None
 
 
 class Journal(Struct):
@@ -40,8 +44,8 @@ class Journal(Struct):
 
     @property
     def environments(self) -> list[Path]:
-        """The prefixes whose environment is replaced."""
-        return [Path(step.path) for step in self.steps if step.proof]
+        """The prefixes whose environment is replaced or changed."""
+        return [Path(step.path) for step in self.steps if step.proof or step.kind == "patch"]
 
 
 def play_out(file: Path, journal: Journal, progress: Progress, after_kill: bool = False) -> None:
@@ -57,6 +61,10 @@ def play_out(file: Path, journal: Journal, progress: Progress, after_kill: bool 
             _undo_replace(step, progress, after_kill)
         elif step.kind == "move" and not is_committed:
             _undo_move(step, journal.steps)
+        elif step.kind == "patch" and is_committed:
+            _finish_patch(step, progress)
+        elif step.kind == "patch":
+            _undo_patch(step, progress)
     paths = [path for step in journal.steps for path in (step.path, step.aside) if path]
     for directory in {Path(path).parent for path in paths}:
         sweep(directory)
@@ -88,6 +96,25 @@ def _finish_replace(step: Step, progress: Progress) -> None:
             _discard(unwanted)
         if step.keep_at:
             rename(Path(step.aside), Path(step.keep_at))
+
+
+def _finish_patch(step: Step, progress: Progress) -> None:
+    replaced = Patch(Path(step.path), Path(step.aside or "")).old
+    if step.keep_at and replaced.exists():
+        from envgen.environments.retiring import discard_environment
+
+        with suppress(OSError):
+            discard_environment(Path(step.keep_at), Path(step.path), progress)
+            rename(replaced, Path(step.keep_at))
+
+
+def _undo_patch(step: Step, progress: Progress) -> None:
+    assert step.aside and step.kept
+    # The user may have deleted the environment after a kill.
+    if not Path(step.path).is_dir():
+        return
+    if files := revert_patch(Patch(Path(step.path), Path(step.aside)), Path(step.kept)):
+        progress.warn(f"These were changed meanwhile, and are kept in {step.kept}: {join_first(files)}.")
 
 
 def _undo_replace(step: Step, progress: Progress, after_kill: bool) -> None:

@@ -6,10 +6,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from envgen.environments.registry import Environment
 from envgen.environments.transaction import Transaction
 from envgen.system.paths import key_of
 
@@ -35,16 +35,17 @@ def kernel_of(prefix: Path) -> Path | None:
     return None
 
 
-def register_kernel(changes: Transaction, name: str, prefix: Path, python: Path, activated: Mapping[str, str]) -> None:
+def register_kernel(changes: Transaction, environment: Environment) -> None:
     """Register a kernel under the environment's name, or under a longer one if another kernel has that."""
+    name, prefix = environment.record.name, environment.prefix
     plain_name = re.sub(r"[^a-z0-9._-]", "_", name.lower())
     directory = kernel_of(prefix) or _unused_directory(plain_name, prefix)
     label = name if directory.name == plain_name else f"{name}, {prefix}"
     spec = {
-        "argv": [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "argv": [str(environment.python), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
         "display_name": f"Python ({label})",
         "language": "python",
-        "env": _kernel_variables(prefix, activated),
+        "env": _kernel_variables(environment),
         "metadata": {"debugger": True, "envgen_prefix": str(prefix)},
     }
     changes.write(directory / "kernel.json", json.dumps(spec, indent=1).encode())
@@ -57,9 +58,11 @@ def _unused_directory(name: str, prefix: Path) -> Path:
     return directory
 
 
-def _kernel_variables(prefix: Path, activated: Mapping[str, str]) -> dict[str, str]:
-    """Return only the variables that point into the environment. The user's own may hold secrets."""
-    variables = {}
+def _kernel_variables(environment: Environment) -> dict[str, str]:
+    """Return the request's variables, and those that point into the environment. The user's own may hold secrets."""
+    prefix, activated = environment.prefix, environment.environ()
+    # Jupyter would take a dollar sign for the start of another variable.
+    variables = {name: value.replace("$", "$$") for name, value in environment.record.variables.items()}
     for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
         if activated.get(name) == str(prefix):
             variables[name] = str(prefix)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +18,12 @@ class EnvironmentKind(Protocol):
 
     def environ(self, prefix: Path) -> Mapping[str, str]:
         """Return the process environment that activation would give."""
+
+    def activation_files(self) -> Sequence[str]:
+        """Return the paths, from the prefix, of the files that hold the variables which activation sets."""
+
+    def change_variables(self, prefix: Path, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        """Make those files set the variables `after`, in place of those `before`."""
 
     def activate_command(self, prefix: Path) -> str:
         """Return the command that activates the environment in the user's shell."""

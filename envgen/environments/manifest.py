@@ -63,8 +63,12 @@ def read_manifest(prefix: Path) -> Manifest | None:
     return None
 
 
-def seal(prefix: Path, carried: Collection[str] = ()) -> None:
-    """Give a new environment its own copy of every file but the large libraries, and write its manifest.
+def write_manifest(prefix: Path, manifest: Manifest) -> None:
+    write_atomically(prefix / MANIFEST_FILE, msgspec.json.encode(manifest))
+
+
+def seal(prefix: Path, carried: Collection[str] = ()) -> Manifest:
+    """Give a new environment its own copy of every file but the large libraries, and return its manifest.
 
     uv and rattler hard-link from their caches. An edit through such a link would reach every other environment.
     `carried` names the top-level directories that are the user's.
@@ -82,7 +86,7 @@ def seal(prefix: Path, carried: Collection[str] = ()) -> None:
             continue
         owner, recorded = owners.get(key, ("", RecordedFile(None, "")))
         files[key] = _seal_file(path, owner, recorded)
-    write_atomically(prefix / MANIFEST_FILE, msgspec.json.encode(Manifest(packages=packages, files=files)))
+    return Manifest(packages=packages, files=files)
 
 
 def digest_of(path: str | Path) -> str:

@@ -37,6 +37,12 @@ class EnvironmentRecord(Struct, frozen=True, kw_only=True):
     #: Versions by name: those of the lock, and those that were there when the install ended.
     locked: dict[str, str] = {}
     installed: dict[str, str] = {}
+    #: By `lockfiles.packages.fingerprints`, what exactly was installed. It is empty if an earlier release made it.
+    fingerprints: dict[str, str] = {}
+    #: The request's variables, as they were set.
+    variables: dict[str, str] = {}
+    #: Whether the dependency groups were left out.
+    no_dev: bool = False
     #: The last verification, and the machine as it was then.
     verification: Verification | None = None
     verified_on: Host | None = None
@@ -65,7 +71,9 @@ class Environment(Struct, frozen=True):
 
     def environ(self) -> Mapping[str, str]:
         """Return the process environment that activation would give."""
-        return self.kind.environ(self.prefix)
+        variables = self.kind.environ(self.prefix)
+        # A conda environment has them in its own file, where the user may have changed them.
+        return {**variables, **self.record.variables} if self.record.lock.backend == "pip" else variables
 
     @property
     def is_verified(self) -> bool:

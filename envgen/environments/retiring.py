@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from envgen.environments.drift import drift_of
+from envgen.environments.patch import is_partial
 from envgen.environments.registry import RECORD_FILE, environment_at, work_directory
 from envgen.environments.user_files import (
     UserFiles,
@@ -26,7 +27,9 @@ from envgen.text import join_words
 def discard_environment(directory: Path, prefix: Path, progress: Progress) -> None:
     """Delete an earlier environment of `prefix`. Whatever of the user's is still in it is kept aside."""
     if directory.exists():
-        _keep(user_files_in(directory), directory, prefix, progress)
+        # The user's part of what a patch replaces is kept aside at that time.
+        if not is_partial(directory):
+            _keep(user_files_in(directory), directory, prefix, progress)
         # Half deleted, it would lack the records that tell its own files from the user's.
         mark_for_deletion(directory, work_directory(prefix))
 

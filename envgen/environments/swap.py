@@ -10,7 +10,15 @@ from pathlib import Path
 from envgen.environments.audit import audit_files
 from envgen.environments.registry import work_directory
 from envgen.environments.transaction import Transaction
-from envgen.environments.user_files import carry_over, copy_files, kept_message, move_files, new_kept_path, not_kept_yet
+from envgen.environments.user_files import (
+    UserFiles,
+    carry_over,
+    copy_files,
+    kept_message,
+    move_files,
+    new_kept_path,
+    not_kept_yet,
+)
 from envgen.errors import InstallFailed
 from envgen.progress import Progress
 from envgen.system.files import rename
@@ -69,6 +77,11 @@ def hand_over(changes: Transaction, earlier: Path, prefix: Path, progress: Progr
     moved, left = carry_over(earlier, prefix)
     if moved:
         progress.step("Carried", f"your own files stay in place: {join_first(moved)}")
+    return keep_aside(changes, left, earlier, prefix, progress)
+
+
+def keep_aside(changes: Transaction, left: UserFiles, earlier: Path, prefix: Path, progress: Progress) -> Path | None:
+    """Copy aside the user's files that stay behind in `earlier`. Return the directory of the copies, if any."""
     new = not_kept_yet(left, earlier, prefix)
     if not new.paths:
         if left.paths:

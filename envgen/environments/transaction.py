@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from envgen.environments.journal import COMMITTED, OPEN, Journal, Step, play_out
+from envgen.environments.patch import Patch, apply_patch
 from envgen.errors import EnvgenError, InstallFailed, disk_errors_as
 from envgen.progress import Progress, Silent
 from envgen.system.files import rename
@@ -91,6 +92,15 @@ class Transaction:
         """Rename `source` to a path that is free."""
         self._enter(Step("move", str(path), str(source)))
         rename(source, path)
+
+    def patch(self, patch: Patch, outgoing: Collection[str], kept: Path, keep_at: Path | None = None) -> list[str]:
+        """Change an environment in place, and return the paths that have left it. See `apply_patch`.
+
+        The patch's directory must come from `scratch`. After the commit, the files that have left stay at `keep_at`.
+        """
+        keep = str(keep_at) if keep_at else None
+        self._enter(Step("patch", str(patch.prefix), str(patch.directory), keep, kept=str(kept)))
+        return apply_patch(patch, outgoing)
 
     def write(self, path: Path, data: bytes) -> None:
         """Replace the file's content. Its permissions stay, and so does a symlink that leads to it."""

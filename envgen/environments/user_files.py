@@ -7,18 +7,19 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from envgen.environments.audit import Audit, audit_files
 from envgen.environments.manifest import LARGE_BYTES
 from envgen.environments.registry import kept_directory
 from envgen.environments.variables import STATE_FILE, copy_variables, is_unreadable, user_variables
 from envgen.inventory import CONDA, site_directories
-from envgen.package_files import BYTECODE_DIRECTORY
+from envgen.package_files import BYTECODE_DIRECTORY, is_bytecode, parents_of, path_key
 from envgen.system.files import force_rename
 from envgen.text import join_first
 
@@ -43,6 +44,17 @@ def user_files_in(prefix: Path) -> UserFiles:
     if user_variables(prefix) or is_unreadable(prefix):
         added.append(STATE_FILE)
     return _with_changes(added, audit)
+
+
+def user_files_among(paths: Collection[str], audit: Audit) -> UserFiles:
+    """Return those of the files that the user has added, edited or built. `audit` is from before they were moved."""
+    keys = set(map(path_key, paths))
+    added = {path_key(path) for path in audit.added}
+    candidates = [path for path in paths if not is_bytecode(path)] if added else []
+    own = [path for path in candidates if added & {path_key(path), *parents_of([path_key(path)])}]
+    edited = tuple(path for path in audit.edited if path_key(path) in keys)
+    forks = tuple(replace(fork, files=tuple(sorted(keys.intersection(fork.files)))) for fork in audit.forks)
+    return _with_changes(own, replace(audit, edited=edited, forks=tuple(fork for fork in forks if fork.files)))
 
 
 def carry_over(source: Path, target: Path) -> tuple[list[str], UserFiles]:

@@ -1,15 +1,27 @@
-"""The variables that `conda env config vars` keeps in an environment."""
+"""An environment's variables: the request's, and those that `conda env config vars` keeps in it."""
 
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 
+from envgen.environments.activation import STATE_FILE as STATE_FILE
+from envgen.environments.registry import RECORD_FILE
 from envgen.inventory import read_json_object, site_directories
+from envgen.project.layout import EnvironmentDir
+from envgen.resolve.request import Request
+from envgen.resolve.variables import ROOT_VARIABLE, expand_variables
 from envgen.system.paths import write_atomically
 from envgen.text import read_or_empty
 
-STATE_FILE = "conda-meta/state"
+
+def variables_of(request: Request, directory: EnvironmentDir) -> dict[str, str]:
+    """Return the request's variables, with the values that they have on this machine."""
+    if not request.variables:
+        return {}
+    known = {**os.environ, "HOME": str(Path.home()), ROOT_VARIABLE: str(directory.root)}
+    return expand_variables(request.variables, known)
 
 
 def user_variables(prefix: Path) -> dict[str, object]:
@@ -21,7 +33,8 @@ def user_variables(prefix: Path) -> dict[str, object]:
     toolkit_settings = [read_or_empty(site / "envgen-toolkit.pth") for site in site_directories(prefix)]
     if any(setting.endswith(f" = {variables.get('CUDA_HOME')!a}") for setting in toolkit_settings):
         del variables["CUDA_HOME"]
-    return variables
+    requested = read_json_object(prefix / RECORD_FILE).get("variables", {})
+    return {name: value for name, value in variables.items() if requested.get(name) != value}
 
 
 def is_unreadable(prefix: Path) -> bool:

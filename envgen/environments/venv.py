@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envgen.environments import guards
+from envgen.environments import activation, guards
 from envgen.environments.cuda_home import SIDE_PREFIX, cuda_home
 from envgen.system.paths import data_dir
 from envgen.text import shell_quote
@@ -36,6 +36,17 @@ def environ(prefix: Path) -> Mapping[str, str]:
     if (prefix / guards.CONSTRAINTS_FILE).exists():
         variables[guards.UV_VARIABLE] = guards.constraints_url(prefix)
     return variables
+
+
+def activation_files() -> Sequence[str]:
+    return activation.VENV_SCRIPTS
+
+
+def change_variables(prefix: Path, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+    for name, value in before.items():
+        activation.unset_in_venv(prefix, name, value)
+    for name, value in after.items():
+        activation.set_in_venv(prefix, name, value)
 
 
 def activate_command(prefix: Path) -> str:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from envgen.errors import BadInput
 from envgen.exports.common import with_checksum
 from envgen.exports.output import Output
-from envgen.lockfiles.requirements import COMPILED_FILE, PRELOAD_FILE, UNHASHED_FILE
+from envgen.lockfiles.requirements import COMPILED_FILE, PRELOAD_FILE, UNHASHED_FILES
 from envgen.locking.backend import backend_context
 from envgen.progress import Progress
 from envgen.project.locks import Lock
@@ -91,7 +91,7 @@ def _pylock(session: Session, locks: Sequence[Lock], output: Output) -> str:
 
     if sources.mirrors or sources.index or sources.extra_indexes or sources.find_links:
         progress.warn("pylock.toml holds each file's URL, so it names the mirrors and indexes used here.")
-    if UNHASHED_FILE in lock.files:
+    if any(name in lock.files for name in UNHASHED_FILES):
         progress.warn("Git and directory packages have no hash, so pip needs --no-require-hashes for this file.")
     if path and not (path.name.startswith("pylock.") and path.suffix == ".toml"):
         progress.warn("pip and uv read it only under a name like pylock.toml or pylock.gpu.toml.")

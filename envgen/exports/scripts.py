@@ -11,7 +11,15 @@ from msgspec import Struct
 
 from envgen.errors import BadInput
 from envgen.exports.common import GENERATED
-from envgen.lockfiles.requirements import LOCK_FILE, PRELOAD_FILE, UNHASHED_FILE, all_entries, path_of
+from envgen.lockfiles.requirements import (
+    HASHED_FILES,
+    LOCK_FILE,
+    PRELOAD_FILE,
+    UNHASHED_FILE,
+    UNHASHED_FILES,
+    all_entries,
+    path_of,
+)
 from envgen.project.layout import EnvironmentDir
 from envgen.project.locks import Lock
 from envgen.templating import render_template
@@ -97,9 +105,12 @@ def _template_values(lock: Lock) -> dict[str, object]:
 
 
 def _pip_options(lock: Lock) -> dict[str, str]:
-    """Return pip's options for each requirements file of the lock, in the order of installation."""
-    options = {LOCK_FILE: "--require-hashes --no-deps", UNHASHED_FILE: "--no-deps"}
-    return {file: f"{flags} -r {file}" for file, flags in options.items() if file in lock.files}
+    """Return pip's options for the lock's hashed files and for the others, each under its first file's name."""
+    options = {}
+    for files, flags in ((HASHED_FILES, "--require-hashes --no-deps"), (UNHASHED_FILES, "--no-deps")):
+        if present := [file for file in files if file in lock.files]:
+            options[files[0]] = " -r ".join([flags, *present])
+    return options
 
 
 def _from_root(path: Path, project: EnvironmentDir) -> str:

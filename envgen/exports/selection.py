@@ -22,7 +22,7 @@ def locks_to_export(session: Session, kind: str, lock_name: str | None, names_ma
 
     `lock_name` is the value of --build. `names_machine` says whether the user described or named a machine.
     """
-    lock = _main_lock(session, kind, lock_name, names_machine)
+    lock = main_lock(session, kind, lock_name, names_machine)
     if kind == "uv":
         return [lock, *_locks_of_other_platforms(session, lock)]
     return [lock]
@@ -41,7 +41,7 @@ def _current_locks(session: Session) -> list[Lock]:
     return [lock for lock in read_locks(session) if lock.is_current(session.request)]
 
 
-def _main_lock(session: Session, kind: str, lock_name: str | None, names_machine: bool) -> Lock:
+def main_lock(session: Session, kind: str, lock_name: str | None, names_machine: bool) -> Lock:
     """Return the named lock, or else the one that `create` would install."""
     if lock_name:
         return named_lock(session, lock_name, this_system())

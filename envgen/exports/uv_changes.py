@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envgen.lockfiles.requirements import LOCK_FILE, all_entries
+from envgen.lockfiles.requirements import HASHED_FILES, all_entries
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
@@ -76,5 +76,6 @@ def _substitutes(lock: Lock) -> Iterator[tuple[str, Requirement | None]]:
 
 def _dependents(lock: Lock, name: str) -> list[str]:
     """Return the names in the `# via` line below the package's entry."""
-    entry = re.search(rf"^{re.escape(name)}==.*(?:\n +--hash.*)*\n +# via (.+)", lock.files[LOCK_FILE], re.MULTILINE)
+    text = "".join(lock.files.get(file, "") for file in HASHED_FILES)
+    entry = re.search(rf"^{re.escape(name)}==.*(?:\n +--hash.*)*\n +# via (.+)", text, re.MULTILINE)
     return entry[1].split(", ") if entry else []

@@ -19,11 +19,10 @@ from envgen.exports.uv_changes import added_to, left_out_of, limits_of
 from envgen.exports.uv_markers import (
     build_marker,
     elsewhere_marker,
-    is_exported_environment,
-    is_exported_marker,
     lock_marker,
 )
 from envgen.exports.uv_sources import is_exported_source, merge_sources, multiline_array, sources_for
+from envgen.importing.formats.pyproject.exported import is_exported_environment, is_exported_marker
 from envgen.lockfiles.requirements import all_entries
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock

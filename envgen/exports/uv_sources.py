@@ -7,7 +7,8 @@ from typing import Any
 
 import tomlkit
 
-from envgen.exports.uv_markers import build_marker, is_exported_source_marker, lock_marker
+from envgen.exports.uv_markers import build_marker, lock_marker
+from envgen.importing.formats.pyproject.exported import is_exported_source_marker
 from envgen.lockfiles.requirements import LOCK_FILE, all_entries, linked_names
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock

@@ -1,4 +1,4 @@
-"""pip's constraints. A request has none, so each becomes part of a requirement, or a preference."""
+"""pip's constraints. Each becomes part of a requirement, or else a constraint or a preference of the request."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def apply_constraints(draft: Draft) -> None:
             _constrain(draft, constraint, requirements)
         elif constraint.package == "torch":
             draft.add(constraint)
+        elif draft.contents.followed:
+            draft.bounds.append(replace(constraint, extras=frozenset()).text)
         elif constraint.package in draft.prefer and not holds(line, constraint.marker):
             draft.contents.note(line, "dropped", "a preference can have no marker, and its package already has one")
         else:

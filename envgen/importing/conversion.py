@@ -57,6 +57,7 @@ def convert(contents: Contents, base: Request, root: Path, trust: Sequence[str] 
         packages=tuple(requirement.text for requirement in draft.requirements.values()),
         conda_packages=conda_specs,
         prefer=_preferences(draft),
+        constraints=(*base.constraints, *draft.bounds),
         indexes=draft.indexes,
         toolkit=needs_toolkit(draft, variant) or base.toolkit,
     )

@@ -98,6 +98,8 @@ class Draft(Struct):
     #: By their keys.
     requirements: dict[tuple[str, str], DraftRequirement] = {}
     constraints: list[DraftRequirement] = []
+    #: The request's `constraints`, for a file that it follows.
+    bounds: list[str] = []
     #: The entries that stay conda packages, each with its spec, by the name on PyPI.
     conda: dict[str, list[tuple[CondaEntry, str]]] = {}
     prefer: dict[str, str] = {}
@@ -107,7 +109,8 @@ class Draft(Struct):
 
     def hint(self, certainty: Certainty, line: Line, variant: str | None) -> None:
         """Record that `line` suggests `variant`, if there is one."""
-        if variant:
+        # A project names CPU builds for its machines without a GPU. Following it must not cost the others theirs.
+        if variant and not (variant == "cpu" and self.contents.followed):
             self.hints.append(VariantHint(certainty, variant, line))
 
     def add(self, requirement: DraftRequirement) -> None:

@@ -6,11 +6,14 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from envgen.errors import BadInput
 from envgen.importing.draft import Certainty, Draft, variant_in
 from envgen.importing.model import IndexEntry
 from envgen.importing.secrets import without_password
 from envgen.matrix.tables import load_matrix
+from envgen.resolve.request import Request
 from envgen.sources.addresses import server_of, site_of, strip_credentials
 from envgen.sources.tokens import hide_tokens, tokens_in
 
@@ -47,6 +50,24 @@ def trusted_indexes(saved: Sequence[str], given: Sequence[str]) -> tuple[str, ..
         if url not in map(_plain_url, indexes):
             indexes.append(url)
     return tuple(indexes)
+
+
+def with_own_indexes(request: Request, entries: Sequence[IndexEntry]) -> Request:
+    """Return the request with the indexes of the file that it follows, which are as trusted as its own."""
+    indexes, mirrors, limited = list(request.indexes), list(request.mirrors), dict(request.index_packages)
+    for entry in entries:
+        url = _plain_url(without_password(entry.url))
+        if url is None or tokens_in(without_password(entry.url)):
+            continue
+        is_for_torch = _is_torch_index(url) or bool(variant_in(url.rpartition("/")[2]))
+        is_pypi = _why_unneeded(url) and not _is_public_mirror(url)
+        if entry.is_default and not (is_for_torch or is_pypi):
+            mirrors.append(url)
+        if not _why_unneeded(url):
+            indexes.append(url)
+            if entry.packages:
+                limited[url] = entry.packages
+    return replace(request, indexes=tuple(dict.fromkeys(indexes)), mirrors=tuple(mirrors), index_packages=limited)
 
 
 def convert_index(draft: Draft, index: IndexEntry) -> None:

@@ -84,6 +84,24 @@ class IndexEntry(Struct, frozen=True):
 
     line: Line
     url: str
+    #: Whether it takes the place of PyPI.
+    is_default: bool = False
+    #: The only packages that come from it, if it is limited to some.
+    packages: tuple[str, ...] = ()
+
+
+class ProjectSettings(Struct):
+    """What a request takes only from a file that it follows. An import reports these as left out."""
+
+    overrides: list[str] = []
+    as_of: str | None = None
+    variables: dict[str, str] = {}
+    #: The groups that are installed unless others are asked for.
+    default_groups: list[str] = []
+    #: Whether the project itself is installed.
+    is_package: bool = False
+    #: Whether only its build tells its dependencies.
+    is_dynamic: bool = False
 
 
 class Contents(Struct):
@@ -96,6 +114,8 @@ class Contents(Struct):
     name: str | None = None
     #: Whether a tool wrote it, listing all that was installed.
     exported: bool = False
+    #: Set if the request is to follow the file, and not to be a copy of it.
+    followed: ProjectSettings | None = None
     #: The version specifier for Python, in pip's syntax.
     python: tuple[Line, str] | None = None
     #: The CUDA series of an installed torch.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envgen.errors import BadInput
 from envgen.importing.formats import FORMATS
-from envgen.importing.model import Contents, OptionalSets
+from envgen.importing.model import Contents, FileFormat, OptionalSets
 from envgen.text import read_text
 
 _SETUP_PY = re.compile(r"^(from setuptools |import setuptools|from distutils)", re.M)
@@ -22,24 +22,35 @@ def read_file(path: Path, extras: Sequence[str] = (), groups: Sequence[str] = ()
         raise BadInput(
             f"{path} is a directory.", "Name a file in it, or import an installed environment with --prefix."
         )
-    text = read_text(path)
+    contents = Contents(path)
+    file_format = read_contents(contents, read_text(path), OptionalSets(tuple(extras), tuple(groups)))
+    if not (contents.conda or contents.pip or file_format.is_project):
+        raise BadInput(f"{path} names no packages.", "Check that it is the right file.")
+    return contents
+
+
+def format_of(text: str) -> FileFormat:
+    return next(known for known in FORMATS if known.recognizes(text))
+
+
+def read_contents(contents: Contents, text: str, optional: OptionalSets) -> FileFormat:
+    """Add what the text of the contents' file says, and return its format."""
+    path = contents.origin
     if _SETUP_PY.search(text):
         raise BadInput(
             f"{path} is a program, and importing runs none.",
             "Import the project's requirements.txt, or install its directory: envgen create --name NAME ./DIRECTORY",
         )
 
-    file_format = next(known for known in FORMATS if known.recognizes(text))
-    if (extras or groups) and not file_format.is_project:
+    file_format = format_of(text)
+    if (optional.extras or optional.groups) and not file_format.is_project:
         raise BadInput(
             f"{path} is not a pyproject.toml, so it has no extras or groups.", "Leave out --extra and --group."
         )
 
-    contents = Contents(path, file_format.description)
-    file_format.read(contents, text, OptionalSets(tuple(extras), tuple(groups)))
-    if not (contents.conda or contents.pip or file_format.is_project):
-        raise BadInput(f"{path} names no packages.", "Check that it is the right file.")
-    return contents
+    contents.description = file_format.description
+    file_format.read(contents, text, optional)
+    return file_format
 
 
 def last_commit_date(path: Path) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,12 +15,13 @@ from envgen.environments.registry import Environment
 from envgen.errors import DriverBroken, VerificationFailed
 from envgen.host.model import Host
 from envgen.installing.policy import CheckPolicy
+from envgen.installing.scope import affected_packages, with_earlier_checks
 from envgen.matrix.builds import CPU
 from envgen.matrix.tables import Matrix
 from envgen.progress import Progress
 from envgen.project.compatibility import lock_violations
 from envgen.project.locks import LockMetadata
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.session.described_machines import this_machine
 from envgen.verification.report import Verification, combine_reports
 from envgen.verification.script import run_script, run_script_on_node
@@ -68,6 +69,30 @@ def run_checks(environment: Environment, machine: Host | None, policy: CheckPoli
     lock = environment.record.lock
     python, variables = environment.python, environment.environ()
     verification = run_script(python, variables, lock, machine, progress, policy.smoke, compiles=policy.compiles)
+    return CheckRun(_record_result(environment, verification, machine), verification)
+
+
+def run_affected_checks(
+    environment: Environment,
+    touched: Collection[str],
+    last: Verification,
+    machine: Host | None,
+    policy: CheckPolicy,
+    progress: Progress,
+) -> CheckRun:
+    """Run the checks that a change of these packages can affect, and keep the `last` result of the others."""
+    affected = affected_packages(environment, touched, last)
+    if affected is None:
+        return run_checks(environment, machine, policy, progress)
+    progress.working("Verifying")
+    lock = environment.record.lock
+    verification = run_script(environment.python, environment.environ(), lock, machine, progress, only=affected)
+    # The script runs every check after all, if one of the packages computes on the GPU.
+    if all(check.package for check in verification.checks):
+        if any(check.status != "passed" for check in verification.checks):
+            # It may only need torch to be imported first.
+            return run_checks(environment, machine, policy, progress)
+        verification = with_earlier_checks(verification, last, affected)
     return CheckRun(_record_result(environment, verification, machine), verification)
 
 

@@ -13,6 +13,7 @@ from envgen.environments.kinds import kind_of
 from envgen.environments.registry import Environment, environment_at, environments_of
 from envgen.environments.swap import refuse_if_claimed
 from envgen.environments.transaction import Transaction, transaction
+from envgen.environments.variables import variables_of
 from envgen.errors import BadInput, InstallFailed
 from envgen.installing.policy import InstallPolicy
 from envgen.locking.backend import check_sources
@@ -30,12 +31,20 @@ class Destination(Struct, frozen=True):
     changes: Transaction
     policy: InstallPolicy
 
+    @property
+    def no_dev(self) -> bool:
+        """Whether the environment is to go without the dependency groups."""
+        if self.policy.no_dev is None and self.policy.as_before and self.present:
+            return self.present.record.no_dev
+        return bool(self.policy.no_dev)
+
 
 @contextmanager
 def open_destination(session: Session, policy: InstallPolicy) -> Iterator[Destination]:
     """Hold the prefix and the project against other runs. A failure in the block rolls back all their changes."""
     session.check_request()
     check_sources(session)
+    variables_of(session.request, session.directory)
     prefix = _find_prefix(session, policy)
     with _transaction(session, prefix, policy) as changes:
         refuse_if_claimed(changes, prefix)

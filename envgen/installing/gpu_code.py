@@ -6,7 +6,7 @@ Locking cannot read what is built from source, and does not download a wheel tha
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from envgen.host.model import Host
@@ -23,13 +23,20 @@ from envgen.session.session import Session
 from envgen.text import join_words
 
 
-def check_gpu_code(session: Session, lock: LockMetadata, prefix: Path, hosts: Sequence[Host], keep: bool) -> None:
-    """Raise NoBuild if a requested package cannot use the hosts' GPUs. With `keep`, only warn."""
+def check_gpu_code(
+    session: Session,
+    lock: LockMetadata,
+    prefix: Path,
+    hosts: Sequence[Host],
+    keep: bool,
+    only: Collection[str] | None = None,
+) -> None:
+    """Raise NoBuild if a requested package, or one of `only`, cannot use the hosts' GPUs. With `keep`, only warn."""
     build, matrix = lock.build, session.matrix
     hosts = [host for host in hosts if host.gpus]
     if not (is_judged(build) and hosts) or session.constraints(hosts[0]).is_for_cpu:
         return
-    for needs in _requested_needs(lock, prefix, matrix):
+    for needs in _requested_needs(lock, prefix, matrix, only):
         fit = judge(needs, build, hosts, matrix)
         if fit.violations:
             error = refuse_release(needs, build, hosts, matrix)
@@ -44,12 +51,14 @@ def check_gpu_code(session: Session, lock: LockMetadata, prefix: Path, hosts: Se
             )
 
 
-def _requested_needs(lock: LockMetadata, prefix: Path, matrix: Matrix) -> Iterator[Needs]:
+def _requested_needs(lock: LockMetadata, prefix: Path, matrix: Matrix, only: Collection[str] | None) -> Iterator[Needs]:
     from envgen.native.installed import read_installed
 
     names = {package.name for package in lock.direct}
     names |= matrix.engines_of(names)
     for package in installed_packages(prefix):
+        if only is not None and package.name not in only:
+            continue
         is_requested = package.name in names or (package.is_direct and package.name not in matrix.family)
         if not is_requested or package.name.startswith(CONDA) or package.name in (*lock.on_cpu, *lock.optional_code):
             continue

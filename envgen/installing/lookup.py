@@ -10,7 +10,7 @@ from envgen.environments.registry import Environment, environment_at, known_envi
 from envgen.errors import BadInput
 from envgen.project.layout import EnvironmentDir, find_environment_dir
 from envgen.project.requestfile import load_request
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.session.machine_query import StrPath
 from envgen.system.paths import absolute
 from envgen.text import join_words

@@ -31,7 +31,7 @@ def detect_machines(session: Session, destination: Destination) -> tuple[Session
         session = _keep_if_it_fits(session, inherited, machines.own[0])
     if earlier:
         machines = _with_earlier_hosts(session, machines, earlier)
-    machines = replace(machines, own=_with_this_system_first(machines.own))
+    machines = replace(machines, own=with_this_system_first(machines.own))
     # A flag such as --accelerator cpu is about this environment, and not about the other machines' locks.
     if not session.accelerator:
         machines = with_saved_hosts(session, machines)
@@ -97,7 +97,7 @@ def _detect(session: Session, destination: Destination) -> Machines:
     return replace(machines, unshared_pythons=tuple(unshared))
 
 
-def _with_this_system_first(hosts: Sequence[Host]) -> tuple[Host, ...]:
+def with_this_system_first(hosts: Sequence[Host]) -> tuple[Host, ...]:
     """Put first the host to install for. Its packages must load on this system's C library too."""
     system = this_system()
     own = next((host for host in hosts if host.platform == system.platform), None)

@@ -32,6 +32,8 @@ class InstallPolicy(Struct, frozen=True, kw_only=True):
     replace: bool = False
     #: Keep an environment that fails verification.
     keep: bool = False
+    #: Leave out what only the dependency groups need. None keeps to what the environment has, with `as_before`.
+    no_dev: bool | None = None
     #: Register a Jupyter kernel.
     kernel: bool = False
     #: Go ahead under a running job.

@@ -9,6 +9,7 @@ from envgen.environments.audit import Audit, audit_files
 from envgen.environments.drift import drift_of
 from envgen.environments.registry import Environment
 from envgen.errors import BadInput, Stale
+from envgen.lockfiles.requirements import DEV_FILES
 from envgen.project.layout import EnvironmentDir
 from envgen.project.locks import PLAN_FILE, Lock, load_locks, text_hash
 from envgen.text import join_first, read_or_empty
@@ -19,7 +20,12 @@ _REMEDY = "Run `envgen create`, which installs the lock. To use the environment 
 def has_its_lock(environment: Environment, locks: Sequence[Lock]) -> bool:
     """Whether the project still has the lock that the environment was installed from. A user's copy does not count."""
     own = [lock for lock in locks if not lock.is_renamed or lock.path.name == environment.record.lock_name]
-    return any(lock.metadata.locked == environment.record.lock.locked for lock in own)
+    installed = environment.record.lock.locked
+    for lock in own:
+        left_out = DEV_FILES if environment.record.no_dev else ()
+        if installed == {name: digest for name, digest in lock.metadata.locked.items() if name not in left_out}:
+            return True
+    return False
 
 
 def locks_hash(directory: EnvironmentDir) -> str:

@@ -10,9 +10,17 @@ from msgspec.structs import replace
 from envgen.environments.registry import Environment
 from envgen.errors import VerificationFailed
 from envgen.host.model import Host
-from envgen.installing.checks import CheckRun, failure_of, machine_to_check, run_checks, run_checks_on
+from envgen.installing.checks import (
+    CheckRun,
+    failure_of,
+    machine_to_check,
+    run_affected_checks,
+    run_checks,
+    run_checks_on,
+)
+from envgen.installing.destination import Destination
 from envgen.installing.install import Installed
-from envgen.installing.policy import CheckPolicy, InstallPolicy
+from envgen.installing.policy import CheckPolicy
 from envgen.locking.select import Selection, lock_for
 from envgen.project.locks import Lock
 from envgen.session.machines import Machines
@@ -39,19 +47,24 @@ class Proven(Struct, frozen=True, kw_only=True):
 
 
 def verify_installed(
-    session: Session, installed: Installed, selection: Selection, machines: Machines, policy: InstallPolicy
+    session: Session, installed: Installed, selection: Selection, machines: Machines, destination: Destination
 ) -> Proven:
-    """Run the checks, unless the last result still holds. Raise VerificationFailed, unless the policy keeps it."""
+    """Run the checks whose last result no longer holds. Raise VerificationFailed, unless the policy keeps it."""
+    policy = destination.policy
     lock, checks, progress = selection.lock, policy.checks, session.progress
-    environment = _with_direct_packages(session, installed.environment, lock)
+    environment = _with_direct_packages(session, installed.environment, lock, destination.no_dev)
     nodes = _compatible_nodes(session, lock, machines)
     machine = nodes[0].detection.host if nodes else _local_machine(session, lock, machines)
 
-    last_result = _last_result(environment, machine, checks) if len(nodes) < 2 else None
-    if last_result:
+    last_result = _last_result(installed.environment, machine, checks) if len(nodes) < 2 else None
+    touched = _touched_packages(installed, environment, destination.present)
+    is_unaffected = last_result is not None and touched == set()
+    if last_result and is_unaffected:
         run = CheckRun(environment, last_result, on_nodes=bool(nodes))
     elif nodes:
         run = run_checks_on(environment, [probed.node for probed in nodes], checks, progress)
+    elif last_result and touched:
+        run = run_affected_checks(environment, touched, last_result, machine, checks, progress)
     else:
         run = run_checks(environment, machine, checks, progress)
 
@@ -63,14 +76,14 @@ def verify_installed(
         installed=installed,
         environment=run.environment,
         verification=run.verification,
-        ran_now=last_result is None,
+        ran_now=not is_unaffected,
         failure=failure,
     )
 
 
 def _abandon(failure: VerificationFailed, installed: Installed, checked: Environment) -> VerificationFailed:
     """Prepare for the rollback, and return the error to raise."""
-    if installed.rebuilt:
+    if installed.changed:
         advice = "Nothing was changed; `envgen create --keep` leaves the new environment in place to look into."
         return failure.with_context(advice=advice)
     if checked.record.lock != installed.environment.record.lock:
@@ -79,16 +92,25 @@ def _abandon(failure: VerificationFailed, installed: Installed, checked: Environ
     return failure
 
 
-def _with_direct_packages(session: Session, environment: Environment, lock: Lock) -> Environment:
+def _with_direct_packages(session: Session, environment: Environment, lock: Lock, no_dev: bool) -> Environment:
     """Record which packages the checks import. Asking for what was already a dependency changes no lock."""
     direct = lock.metadata.direct
     if lock.metadata.is_for(session.request):
         direct = direct_packages(session.request, lock.metadata.target)
+    direct = tuple(package for package in direct if not (no_dev and package.dev))
     record = environment.record
     if direct == record.lock.direct:
         return environment
-    record = replace(record, lock=replace(record.lock, direct=direct), verification=None)
+    record = replace(record, lock=replace(record.lock, direct=direct))
     return Environment(environment.prefix, record)
+
+
+def _touched_packages(installed: Installed, environment: Environment, earlier: Environment | None) -> set[str] | None:
+    """Return the packages that have changed, or have entered or left the request. None stands for all."""
+    if installed.touched is None or earlier is None:
+        return None
+    requested = set(earlier.record.lock.direct) ^ set(environment.record.lock.direct)
+    return {*installed.touched, *(package.name for package in requested)}
 
 
 def _local_machine(session: Session, lock: Lock, machines: Machines) -> Host | None:

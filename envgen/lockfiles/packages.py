@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from envgen.inventory import CONDA
-from envgen.lockfiles.requirements import COMPILED_FILE, LockedRequirement, all_entries, parse_entries, path_of
-from envgen.project.locks import Lock
+from envgen.lockfiles.requirements import (
+    COMPILED_FILE,
+    DEV_FILES,
+    LockedRequirement,
+    all_entries,
+    parse_entries,
+    path_of,
+)
+from envgen.project.local_packages import metadata_hash
+from envgen.project.locks import Lock, text_hash
 
 
 def local_packages(lock: Lock) -> list[Path]:
@@ -31,6 +41,37 @@ def packages_in(lock: Lock) -> dict[str, str]:
         for name, package in locked_packages([lock]).items():
             versions[CONDA + name] = package.version
     return versions
+
+
+def fingerprints(lock: Lock) -> dict[str, str]:
+    """Return for each package a text that changes whenever other files would be installed.
+
+    The keys are names, as in an inventory, or else the `file:` URL of a local package.
+    """
+    found = {}
+    for entry in _entries(lock):
+        declared = ""
+        if entry.editable:
+            declared = metadata_hash(path_of(entry.url or "", lock.path))
+        found[entry.key] = text_hash(f"{entry} {declared}")[:16]
+    if lock.metadata.backend != "pip":
+        from envgen.lockfiles.conda_lock import locked_packages
+
+        for name, package in locked_packages([lock]).items():
+            found[CONDA + name] = package.sha256[:16]
+    return found
+
+
+def without_dev(lock: Lock) -> Lock:
+    """Return the lock without the packages that only the dependency groups need."""
+    metadata = replace(
+        lock.metadata,
+        locked={name: digest for name, digest in lock.metadata.locked.items() if name not in DEV_FILES},
+        direct=tuple(package for package in lock.metadata.direct if not package.dev),
+        package_count=lock.metadata.package_count
+        - sum(len(parse_entries(lock.files.get(name, ""))) for name in DEV_FILES),
+    )
+    return Lock(lock.path, metadata, {name: text for name, text in lock.files.items() if name not in DEV_FILES})
 
 
 def _entries(lock: Lock) -> list[LockedRequirement]:

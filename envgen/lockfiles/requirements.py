@@ -17,6 +17,12 @@ REQUEST_FILE = "requirements.in"
 LOCK_FILE = "requirements.txt"
 #: pip refuses a file in which only some requirements have hashes.
 UNHASHED_FILE = "requirements-unhashed.txt"
+#: What only the dependency groups need, with and without a hash.
+DEV_FILE = "requirements-dev.txt"
+DEV_UNHASHED_FILE = "requirements-dev-unhashed.txt"
+DEV_FILES = (DEV_FILE, DEV_UNHASHED_FILE)
+HASHED_FILES = (LOCK_FILE, DEV_FILE)
+UNHASHED_FILES = (UNHASHED_FILE, DEV_UNHASHED_FILE)
 #: These are built after the rest is installed, against it.
 COMPILED_FILE = "requirements-compiled.txt"
 #: The script that makes NVIDIA's libraries loadable, in a lock with a package that cannot find them.
@@ -36,6 +42,16 @@ class LockedRequirement(Struct, frozen=True):
     editable: bool = False
     hashes: tuple[str, ...] = ()
     via: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """Its name, or the URL of a local package, whose name only its build tells."""
+        return self.name or self.url or ""
+
+    @property
+    def dependents(self) -> list[str]:
+        """The packages that need it. `via` also has options with their files, as `-c constraints.txt`."""
+        return [name for name in self.via if not name.startswith("-") and not name.endswith(".txt")]
 
     @property
     def release(self) -> str | None:
@@ -61,7 +77,7 @@ class LockedRequirement(Struct, frozen=True):
 def parse_entries(text: str) -> list[LockedRequirement]:
     """Parse a lock of envgen's, or uv's output. Options and unknown lines are skipped, never obeyed."""
     entries = []
-    for line in re.sub(r"\\\s+", " ", text).splitlines():
+    for line in re.sub(r"\\\s+|\n(?= +# via )", " ", text).splitlines():
         statement, _, comment = line.strip().partition(" #")
         hashes = tuple(re.findall(r"--hash=sha256:([0-9a-f]{64})", statement))
         via = tuple(re.findall(r"[\w.-]+", comment.partition(" via ")[2]))
@@ -81,7 +97,7 @@ def parse_entries(text: str) -> list[LockedRequirement]:
 
 def all_entries(files: Mapping[str, str]) -> list[LockedRequirement]:
     """Return the entries of a lock's files, with and without a hash."""
-    return [*parse_entries(files.get(LOCK_FILE, "")), *parse_entries(files.get(UNHASHED_FILE, ""))]
+    return [entry for name in (*HASHED_FILES, *UNHASHED_FILES) for entry in parse_entries(files.get(name, ""))]
 
 
 def linked_names(text: str) -> list[str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from msgspec.structs import replace
+
 from envgen.backends import backend_for
 from envgen.backends.protocol import Backend, Context
 from envgen.session.session import Session
@@ -17,7 +19,8 @@ def backend_context(session: Session) -> Context:
     """Return what a backend needs to know of the session."""
     mirrors = named_mirrors(session.sources.mirrors, session.request.mirrors, session.directory.root)
     use_pytorch_index = pytorch_index_allowed(session.sources.no_pytorch_index)
-    return Context(session.directory, session.request, session.progress, tuple(mirrors), use_pytorch_index)
+    context = Context(session.directory, session.request, session.progress, tuple(mirrors), use_pytorch_index)
+    return replace(context, preferred=session.preferred)
 
 
 def check_sources(session: Session) -> None:

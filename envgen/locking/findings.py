@@ -61,7 +61,12 @@ def lock_findings(session: Session, lock: Lock) -> Iterator[Finding]:
         for message in _edited_files(lock, metadata.rendered_hashes):
             yield Finding("file-edited", "warning", f"{message} envgen does not use it, but others may.", restore)
     else:
-        yield Finding("request-changed", "error", f"{name} was locked for another request than envgen.toml's.", _RELOCK)
+        files = join_words(filter(None, (session.request.follows, "envgen.toml")))
+        message = f"{name} was locked for another request than that of {files}."
+        yield Finding("request-changed", "error", message, _RELOCK)
+    if changed := lock.changed_local_packages:
+        message = f"The dependencies of {join_words(changed)} have changed since {name} was locked."
+        yield Finding("request-changed", "error", message, _RELOCK)
     for message in _edited_files(lock, metadata.locked):
         remedy = f"{restore} Or `envgen lock` solves it again, keeping the edited versions."
         yield Finding("lock-edited", "error", message, remedy)

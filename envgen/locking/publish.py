@@ -16,6 +16,12 @@ from envgen.project.requestfile import load_request, updated_request_file
 from envgen.session.session import Session
 from envgen.text import read_text
 
+_ATTRIBUTES = b"""\
+# GitHub folds the files that envgen generates in a review.
+*/* linguist-generated
+hosts/* -linguist-generated
+"""
+
 
 @contextmanager
 def project_transaction(
@@ -26,6 +32,7 @@ def project_transaction(
     with transaction(guarded, failure, session.progress, force) as changes:
         if _request_has_changed(session):
             raise failure(f"Another envgen has just changed {session.directory.request_file}.", "Run this again.")
+        save_followed(changes, session, failure)
         yield changes
 
 
@@ -36,7 +43,22 @@ def publish(changes: Transaction, session: Session, new: Sequence[Lock], old: Se
     contents = {lock.path: {**lock.files, PLAN_FILE: lock.plan_text} for lock in new}
     for directory in {**contents, **earlier}:
         _publish_directory(changes, directory, contents.get(directory, {}), earlier.get(directory), session.progress)
+    attributes = session.directory.path / ".gitattributes"
+    if new and not os.path.lexists(attributes):
+        changes.write(attributes, _ATTRIBUTES)
+    if session.followed and session.followed.file in changes.originals:
+        return True
     return any(path.is_relative_to(session.directory.path) and not path.is_dir() for path in changes.originals)
+
+
+def save_followed(changes: Transaction, session: Session, failure: type[EnvgenError]) -> None:
+    """Write the project's own file first, since the project is built from it."""
+    followed = session.followed
+    if followed is None or followed.content == followed.original:
+        return
+    if followed.file.read_bytes() != followed.original:
+        raise failure(f"{followed.file} has just been changed.", "Run this again.")
+    changes.write(followed.file, followed.content)
 
 
 def _request_has_changed(session: Session) -> bool:
@@ -48,7 +70,7 @@ def _save_request(changes: Transaction, session: Session) -> None:
     file = session.directory.request_file
     if _request_has_changed(session):
         session.progress.warn(f"{file} was edited during this run, and is left as it is. Run the command again.")
-    elif content := updated_request_file(file, session.request):
+    elif content := updated_request_file(file, session.request_to_save):
         if file.is_symlink() and not file.exists():
             raise BadInput(f"{file} is a symlink to {file.readlink()}, which is missing.", "Restore or remove it.")
         changes.write(file, content)

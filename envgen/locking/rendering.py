@@ -9,15 +9,19 @@ from msgspec.structs import replace
 from envgen.backends import toolkit
 from envgen.backends.protocol import GpuPackages, LockedFiles, Locker
 from envgen.host.model import Host
+from envgen.lockfiles.requirements import REQUEST_FILE
 from envgen.matrix.builds import Build
+from envgen.project.local_packages import dependencies_hash
 from envgen.project.locks import VERIFY_FILE, Lock, LockMetadata, request_hash, text_hash
-from envgen.resolve.explain import Target, explain
+from envgen.resolve.explain import explain
 from envgen.resolve.package_outlook import ptx_warnings
+from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Candidate
+from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.verification.direct import direct_packages
-from envgen.verification.script import render_script
+from envgen.verification.script import script_beside_plan
 from envgen.versions import version_tuple
 
 _NOTHING_READ = GpuPackages()
@@ -39,8 +43,7 @@ def render_draft(
     target = _with_packages(explain(plan, candidate), plan, packages)
     has_toolkit = toolkit.is_requested(request, candidate)
     direct = direct_packages(request, target)
-    script = render_script(target, has_toolkit, direct, packages.on_cpu, candidate.uses_cuda)
-    files = {**locker.render(candidate), VERIFY_FILE: script}
+    files = {**locker.render(candidate), VERIFY_FILE: script_beside_plan(target)}
     metadata = LockMetadata(
         backend=request.backend,
         target=target,
@@ -57,6 +60,7 @@ def render_draft(
         tied_to_torch=packages.tied_to_torch,
         preload=packages.preload,
         request_hash=request_hash(request),
+        local_dependencies=_local_dependencies(session),
         rendered=tuple(files),
         rendered_hashes={name: text_hash(text) for name, text in files.items()},
     )
@@ -66,15 +70,18 @@ def render_draft(
 def complete_draft(draft: Lock, locked: LockedFiles, also_for_cpu: bool) -> Lock:
     """Return the lock that the draft becomes with its locked files."""
     metadata = draft.metadata
-    files = {**draft.files, **locked.files}
-    locked_names = [name for name in locked.files if name not in metadata.rendered]
+    # requirements.in would only repeat the request, and change with every package.
+    rendered = tuple(name for name in metadata.rendered if name != REQUEST_FILE)
+    files = {name: draft.files[name] for name in rendered} | locked.files
+    locked_names = [name for name in locked.files if name not in rendered]
     metadata = replace(
         metadata,
         target=replace(metadata.target, warnings=(*metadata.target.warnings, *locked.warnings)),
         build=_narrowed(metadata.build, locked),
         for_cpu=metadata.for_cpu or also_for_cpu,
         locked={name: text_hash(files[name]) for name in locked_names},
-        rendered_hashes={name: text_hash(files[name]) for name in metadata.rendered},
+        rendered=rendered,
+        rendered_hashes={name: text_hash(files[name]) for name in rendered},
         package_count=locked.package_count,
         download_bytes=locked.download_bytes,
     )
@@ -84,6 +91,12 @@ def complete_draft(draft: Lock, locked: LockedFiles, also_for_cpu: bool) -> Lock
 def superseded_drafts(locks: Sequence[Lock], hosts: Sequence[Host]) -> list[Lock]:
     """Return the drafts that were rendered for none but these hosts."""
     return [lock for lock in locks if not lock.metadata.locked and set(lock.metadata.hosts) <= set(hosts)]
+
+
+def _local_dependencies(session: Session) -> dict[str, str]:
+    root = session.directory.root
+    paths = [package.path for package in map(parse_package, session.request.effective_packages) if package.path]
+    return {path: dependencies_hash(root / path) for path in paths if (root / path).is_dir()}
 
 
 def _with_packages(target: Target, plan: Plan, packages: GpuPackages) -> Target:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from envgen.locking.select import Selection
 from envgen.locking.summary import with_reasons
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 
 
 class Planned(Struct, frozen=True):

@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput, NoBuild, Stale
 from envgen.host.model import Host
+from envgen.lockfiles.packages import without_dev
 from envgen.matrix.builds import CPU
 from envgen.matrix.tables import Matrix
 from envgen.project.compatibility import lock_violations
 from envgen.project.locks import Lock, LockMetadata, load_locks
 from envgen.resolve import rules
 from envgen.resolve.constraints import Constraints
-from envgen.resolve.explain import Target, warnings_for
+from envgen.resolve.explain import warnings_for
 from envgen.resolve.package_outlook import ptx_warnings
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Preferences, rank, wants_cuda
+from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.text import join_words
 
@@ -108,6 +110,16 @@ def explain_lock(lock: Lock, host: Host, constraints: Constraints, matrix: Matri
     return Selection(lock, replace(metadata.target, reasons=(reason,), warnings=warnings))
 
 
+def without_groups(selection: Selection) -> Selection:
+    """Return the selection without the packages that only the dependency groups need."""
+    metadata = selection.lock.metadata
+    if metadata.backend == "conda" and any(package.dev for package in metadata.direct):
+        raise BadInput(
+            "The conda backend cannot leave out the groups.", "Leave out --no-dev, or use --backend conda-pip."
+        )
+    return replace(selection, lock=without_dev(selection.lock))
+
+
 def _is_compatible(metadata: LockMetadata, host: Host, constraints: Constraints, matrix: Matrix) -> bool:
     build = metadata.build
     if build.platform != host.platform or not _has_right_accelerator(metadata, host, constraints, matrix):
@@ -144,6 +156,10 @@ def _stale_error(session: Session, outdated: Lock | None, host: Host) -> Stale:
         message = f"{directory} has no lock that fits {who}."
     elif outdated.is_edited:
         message = f"The lock in {outdated.path} was edited after envgen wrote it."
+    elif changed := outdated.changed_local_packages:
+        message = f"The dependencies of {join_words(changed)} have changed since the lock in {outdated.path} was made."
+    elif follows := session.request.follows:
+        message = f"The lock in {outdated.path} was made before {follows} or the request last changed."
     else:
         message = f"The lock in {outdated.path} was made for another request than the present one."
 

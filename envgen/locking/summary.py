@@ -11,8 +11,9 @@ from envgen.locking.policy import LockNote, NoteKind
 from envgen.locking.select import Selection
 from envgen.matrix.builds import CONDA_FORGE, PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX
 from envgen.progress import Progress
-from envgen.resolve.explain import Target
+from envgen.project.locks import LockMetadata
 from envgen.resolve.plan import Plan, with_stand_ins
+from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.sources import config
 from envgen.text import join_words, size_text
@@ -41,6 +42,21 @@ def announce(selection: Selection, progress: Progress) -> None:
     announce_target(selection.target, progress)
     name, metadata = selection.lock.path.name, selection.lock.metadata
     progress.step("Lock", f"{name}: {metadata.package_count} packages, {size_text(metadata.download_bytes)}")
+
+
+def announce_news(selection: Selection, earlier: LockMetadata | None, progress: Progress) -> None:
+    """Report the build. If it is the `earlier` one, report only what was not said of that."""
+    if earlier is None or earlier.build.label != selection.lock.metadata.build.label:
+        announce(selection, progress)
+        return
+    reasons = [reason for reason in selection.target.reasons if reason not in earlier.target.reasons]
+    # A lock that was made for another machine has no reasons of its own here.
+    if set(reasons) & set(selection.lock.metadata.target.reasons):
+        for index, reason in enumerate(reasons):
+            progress.step("" if index else "Why", reason)
+    for warning in selection.target.warnings:
+        if warning not in earlier.target.warnings:
+            progress.warn(warning)
 
 
 def announce_notes(notes: Iterable[LockNote], progress: Progress) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from envgen.errors import BadInput
+from envgen.resolve.request import Request
 from envgen.system.paths import absolute
 from envgen.text import join_words
 
@@ -45,6 +46,11 @@ class EnvironmentDir(Struct, frozen=True):
         return self.request_file.is_file() or self.hosts_directory.is_dir()
 
 
+def followed_file(request: Request, directory: EnvironmentDir) -> Path | None:
+    """Return the project's own file of dependencies, if the request follows one."""
+    return Path(os.path.normpath(directory.root / request.follows)) if request.follows else None
+
+
 def check_name(name: str, whose: str = "an environment") -> str:
     """Return `name`, or raise BadInput if it cannot be a file's name on every system."""
     if not re.fullmatch(r"\w([\w.-]{0,62}\w)?", name) or _WINDOWS_DEVICES.fullmatch(name):
@@ -62,13 +68,18 @@ def _search_path(directory: str | os.PathLike[str] | None) -> list[Path]:
     """
     if directory is not None:
         return [absolute(directory)]
+    return [root / DEFAULT_DIR for root in search_roots()]
+
+
+def search_roots() -> list[Path]:
+    """Return the working directory and, in a repository, its parents up to the root of that."""
     here = Path.cwd()
-    search_path = []
+    roots = []
     for parent in (here, *here.parents):
-        search_path.append(parent / DEFAULT_DIR)
+        roots.append(parent)
         if (parent / ".git").exists():
-            return search_path
-    return [here / DEFAULT_DIR]
+            return roots
+    return [here]
 
 
 def environment_dirs(directory: str | os.PathLike[str] | None) -> dict[str, EnvironmentDir]:

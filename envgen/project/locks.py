@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,16 +15,19 @@ from envgen.host.model import Host, parse_platform
 from envgen.matrix.builds import Build
 from envgen.native.model import Needs
 from envgen.project.layout import EnvironmentDir
-from envgen.resolve.explain import Target
+from envgen.project.local_packages import dependencies_hash
 from envgen.resolve.request import Request
+from envgen.resolve.target import Target
 from envgen.stored import damaged, parse_stored
 from envgen.system.paths import stays_inside
-from envgen.text import read_text, shell_quote
+from envgen.text import has_conflict, read_text
 from envgen.versions import is_dotted, series
 
 FORMAT = 1
 PLAN_FILE = "plan.json"
 VERIFY_FILE = "verify.py"
+#: The settings that do not decide the lock, or only through the others.
+_NOT_LOCKED = ("mirrors", "variables", "follows", "extras", "with-groups")
 _DAMAGED_REMEDY = "Restore it from version control, or delete its directory and run `envgen lock`."
 
 
@@ -41,6 +43,8 @@ class DirectPackage(Struct, frozen=True, omit_defaults=True):
     optional: bool = False
     #: Whether it was asked for with an extra that selects a build for the CPU or a TPU.
     cpu: bool = False
+    #: Whether only a dependency group asks for it.
+    dev: bool = False
 
 
 class LockMetadata(Struct, frozen=True, kw_only=True):
@@ -73,6 +77,8 @@ class LockMetadata(Struct, frozen=True, kw_only=True):
     #: By top-level module, the NVIDIA libraries that are loaded before it.
     preload: dict[str, tuple[str, ...]] = {}
     request_hash: str
+    #: By its path from the project's root, the `dependencies_hash` of each local package that was solved.
+    local_dependencies: dict[str, str] = {}
     #: The names of the rendered files.
     rendered: tuple[str, ...]
     #: The hash of each locked file; empty where the build is only rendered.
@@ -122,8 +128,18 @@ class Lock(Struct, frozen=True):
         return f"{build.platform}-torch{series(build.torch)}-{build.variant}"
 
     def is_current(self, request: Request) -> bool:
-        """Return whether it is locked, unedited, and made for `request`."""
-        return bool(self.metadata.locked) and not self.is_edited and self.metadata.is_for(request)
+        """Return whether it is locked, unedited, and made for `request` and for the local packages as they are."""
+        is_for_request = bool(self.metadata.locked) and not self.is_edited and self.metadata.is_for(request)
+        return is_for_request and not self.changed_local_packages
+
+    @property
+    def changed_local_packages(self) -> list[str]:
+        """The paths of the local packages that declare other dependencies now. A bundle comes without them."""
+        root = EnvironmentDir(self.path.parent).root
+        recorded = self.metadata.local_dependencies
+        return [
+            path for path in recorded if (root / path).is_dir() and dependencies_hash(root / path) != recorded[path]
+        ]
 
     @property
     def plan_text(self) -> str:
@@ -147,8 +163,10 @@ def request_hash(request: Request) -> str:
     default = msgspec.to_builtins(Request())
     settings = {}
     for key, value in msgspec.to_builtins(request).items():
-        if key == "mirrors" or value == default[key]:
+        if key in _NOT_LOCKED or value == default[key]:
             continue
+        if key == "groups":
+            value = sorted({package for packages in value.values() for package in packages})
         settings[key] = sorted(value) if isinstance(value, tuple | list) else value
     return text_hash(json.dumps(settings, sort_keys=True))
 
@@ -177,12 +195,16 @@ def load_locks(directory: EnvironmentDir) -> list[Lock]:
 
 def _load_metadata(path: Path) -> LockMetadata:
     text = read_text(path)
-    if re.search(r"^<{7} ", text, re.MULTILINE):
+    if has_conflict(text):
         raise BadInput(
             f"{path} has a merge conflict.",
-            f"Resolve any conflict in envgen.toml. Then take one side's lock, and lock again:\n"
-            f"  git checkout --ours -- {shell_quote(str(path.parent))}\n  envgen lock",
+            "Run `envgen lock`, which resolves it and keeps the versions and machines of both sides.",
         )
+    return parse_metadata(text, path)
+
+
+def parse_metadata(text: str, path: Path) -> LockMetadata:
+    """Parse the text of a plan.json. Raise BadInput if it is damaged."""
     metadata = parse_stored(text, LockMetadata, FORMAT, path, _DAMAGED_REMEDY)
     try:
         _check_values(metadata)

@@ -12,8 +12,9 @@ import msgspec
 from envgen.errors import BadInput
 from envgen.resolve.packages import has_credentials, normalise, parse_package
 from envgen.resolve.request import Request
+from envgen.resolve.variables import check_variables
 from envgen.stored import check_format
-from envgen.text import join_words, normalise_key, read_text, read_toml
+from envgen.text import has_conflict, join_words, normalise_key, parse_toml, read_text
 
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
@@ -29,24 +30,41 @@ _SAVED = (
     "toolkit",
     "packages",
     "conda_packages",
+    "mirrors",
     "on_cpu",
     "as_of",
     "prefer",
     "prefer_accelerator",
     "indexes",
     "replace",
+    "constraints",
     "build_constraints",
     "build_dependencies",
+    "follows",
+    "extras",
+    "with_groups",
+    "project",
+    "groups",
+    "variables",
+    "index_packages",
 )
 
 
 def load_request(path: Path) -> Request:
     """Read an envgen.toml. Raise BadInput if a setting is unknown or of the wrong type, or holds credentials."""
-    settings = _read_settings(path)
+    return parse_request_file(read_text(path), path)
+
+
+def parse_request_file(text: str, path: Path) -> Request:
+    """Parse the text of an envgen.toml, as `load_request` does."""
+    if has_conflict(text):
+        raise BadInput(f"{path} has a merge conflict.", "Run `envgen lock`, which keeps the changes of both sides.")
+    settings = _read_settings(text, path)
     try:
         request = msgspec.convert(settings, Request)
-        for package in request.packages:
+        for package in request.all_packages:
             parse_package(package)
+        check_variables(request.variables)
     except msgspec.ValidationError as error:
         keys = join_words(Request.__struct_encode_fields__)
         remedy = f"Its settings are {keys}. packages, conda-packages and mirrors are lists."
@@ -62,9 +80,9 @@ def load_request(path: Path) -> Request:
     return request
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_settings(text: str, path: Path) -> dict[str, Any]:
     """Return the file's settings in their usual spelling, without `format` and the empty ones."""
-    data = read_toml(path)
+    data = parse_toml(text, path)
     settings = {normalise_key(key): _normalise_value(value) for key, value in data.items()}
     for key, value in settings.items():
         if isinstance(value, list | dict) and len(value) > MAX_ENTRIES:
@@ -78,7 +96,14 @@ def _read_settings(path: Path) -> dict[str, Any]:
     for key in ("backend", "accelerator"):
         if isinstance(settings.get(key), str):
             settings[key] = settings[key].lower()
+    if isinstance(settings.get("variables"), dict):
+        settings["variables"] = {name: _variable_text(value) for name, value in settings["variables"].items()}
     return {key: value for key, value in settings.items() if value != ""}
+
+
+def _variable_text(value: Any) -> Any:
+    """Return a number or a boolean as the text that stands in the file."""
+    return str(value).lower() if isinstance(value, int) else value
 
 
 def _normalise_value(value: Any) -> Any:
@@ -103,21 +128,26 @@ def updated_request_file(path: Path, request: Request) -> bytes | None:
     if before == request:
         return None
 
+    from envgen.templating import render_template
+
+    text = with_request(read_text(path) if before else render_template("envgen.toml.j2"), before, request)
+    if before and b"\r" in path.read_bytes():
+        text = text.replace("\n", "\r\n")
+    return text.encode()
+
+
+def with_request(text: str, before: Request | None, request: Request) -> str:
+    """Return the text of a file that says `before`, changed to say `request`."""
     import tomlkit
 
     from envgen.project import toml_edits
-    from envgen.templating import render_template
 
-    document = tomlkit.parse(read_text(path) if before else render_template("envgen.toml.j2"))
+    document = tomlkit.parse(text)
     spellings = {normalise_key(key): key for key in document}
     for field in _fields_to_save(before, request):
         key = normalise_key(field)
         _set(document, spellings.get(key, key), getattr(request, field))
-
-    text = toml_edits.dumps(document)
-    if before and b"\r" in path.read_bytes():
-        text = text.replace("\n", "\r\n")
-    return text.encode()
+    return toml_edits.dumps(document)
 
 
 def _fields_to_save(before: Request | None, request: Request) -> list[str]:
@@ -125,7 +155,21 @@ def _fields_to_save(before: Request | None, request: Request) -> list[str]:
     if before is not None:
         return [field for field in _SAVED if getattr(request, field) != getattr(before, field)]
     default = Request()
-    return [field for field in _SAVED if field == "packages" or getattr(request, field) != getattr(default, field)]
+    always = "follows" if request.follows else "packages"
+    return [field for field in _SAVED if field == always or getattr(request, field) != getattr(default, field)]
+
+
+def _set_groups(document: TOMLDocument, groups: dict[str, tuple[str, ...]]) -> None:
+    import tomlkit
+
+    from envgen.project import toml_edits
+
+    table = document.setdefault("groups", tomlkit.table())
+    for name in [name for name in table if name not in groups]:
+        del table[name]
+    for name, packages in groups.items():
+        if list(packages) != table.get(name):
+            toml_edits.set_array(table, name, packages, _package_name)
 
 
 def _set(document: TOMLDocument, key: str, value: Any) -> None:
@@ -135,5 +179,7 @@ def _set(document: TOMLDocument, key: str, value: Any) -> None:
         toml_edits.mark_removed(document, key)
     elif isinstance(value, tuple):
         toml_edits.set_array(document, key, value, _package_name)
+    elif key == "groups":
+        _set_groups(document, value)
     else:
         document[key] = value

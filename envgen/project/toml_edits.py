@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
 
 import tomlkit
 from msgspec import Struct
@@ -36,8 +37,10 @@ class _ArrayItem(Struct):
         return [*self.above, self.beside.strip()] if self.beside else self.above
 
 
-def set_array(document: TOMLDocument, key: str, values: Sequence[str], identity: Callable[[str], str]) -> None:
-    """Set a top-level array, keeping the comments or the layout that it has. See `with_comments_of` for `identity`."""
+def set_array(
+    document: MutableMapping[str, Any], key: str, values: Sequence[str], identity: Callable[[str], str]
+) -> None:
+    """Set an array, keeping the comments or the layout that it has. See `with_comments_of` for `identity`."""
     array = document.get(key)
     if isinstance(array, Array) and has_comments(array):
         document[key] = with_comments_of(array, values, identity)

@@ -109,7 +109,7 @@ def parse_request(request: Request, platform: str, matrix: Matrix) -> Constraint
         pythons=pythons,
         python_patch=python_patch,
         companions=collected.companions,
-        needs_solver=any((collected.has_others, conda_specs, request.prefer, request.as_of)),
+        needs_solver=any((collected.has_others, conda_specs, request.prefer, request.constraints, request.as_of)),
         toolkit=request.toolkit,
         as_of=request.date,
         preferred_variant=(request.prefer_accelerator or "").lower() or None,
@@ -241,7 +241,7 @@ def _check_backend(request: Request) -> None:
 
 def _check_rules(request: Request) -> None:
     """Validate the build settings, `replace` and `prefer`, which go into files that uv reads."""
-    requirements = list(request.build_constraints)
+    requirements = [*request.constraints, *request.build_constraints]
     for dependencies in request.build_dependencies.values():
         requirements += dependencies
     requirements += request.build_dependencies.keys()

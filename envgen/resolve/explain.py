@@ -18,6 +18,7 @@ from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Candidate, is_for_cpu
 from envgen.resolve.reasons import reasons_for
 from envgen.resolve.recipes import channels_for, companions_with_channel, torch_specs
+from envgen.resolve.target import Target
 from envgen.text import join_words
 from envgen.versions import at_least, version_tuple
 
@@ -25,22 +26,6 @@ NO_GPU = (
     "No NVIDIA GPU was found, so this environment is planned for the CPU. To prepare it for another "
     'machine\'s GPU, pass --gpu "NAME" --driver VERSION, or --host FILE with its nvidia-smi output.'
 )
-
-
-class Target(Struct, frozen=True):
-    """A chosen build, as users and scripts see it."""
-
-    platform: str
-    python: str
-    torch: str
-    accelerator: str
-    #: Whose build it is, whichever mirror serves it.
-    source: str
-    packages: tuple[str, ...]
-    reasons: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    #: By a package's name, the requirement that is installed in its place. An empty one leaves it out.
-    substitutes: dict[str, str] = {}
 
 
 def explain(plan: Plan, candidate: Candidate) -> Target:

@@ -11,11 +11,11 @@ from envgen.matrix.builds import Build
 from envgen.matrix.tables import Matrix
 from envgen.native.model import Needs
 from envgen.resolve import known_needs, rules
-from envgen.resolve.explain import Target
 from envgen.resolve.package_refusal import refuse_release
 from envgen.resolve.package_rules import code_for, may_need_ptx
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import rank
+from envgen.resolve.target import Target
 from envgen.text import join_words
 
 

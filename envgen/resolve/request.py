@@ -45,12 +45,33 @@ class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     #: From a package's name, path or URL to the requirement that takes its place everywhere.
     #: An empty one drops it.
     replace: dict[str, str] = {}
+    #: Bounds on wheels, which hold where a package is needed and do not ask for it.
+    constraints: tuple[str, ...] = ()
     #: Constraints on the packages that build sdists.
     build_constraints: tuple[str, ...] = ()
     #: By an sdist's name, the further packages that its build needs.
     build_dependencies: dict[str, tuple[str, ...]] = {}
     #: The names of packages that need not use the GPU. They are installed as they are, and not judged.
     on_cpu: tuple[str, ...] = ()
+    #: By a group's name, packages for development. They are solved with the rest, and `--no-dev` leaves them out.
+    groups: dict[str, tuple[str, ...]] = {}
+    #: Environment variables, which activation, `run` and the Jupyter kernel set.
+    variables: dict[str, str] = {}
+    #: The project's own pyproject.toml, requirements.txt or environment.yml, which lists the dependencies.
+    follows: str | None = None
+    #: The extras of that file to take, and its dependency groups beyond the default ones.
+    extras: tuple[str, ...] = ()
+    with_groups: tuple[str, ...] = ()
+    #: A directory that is installed in editable mode, without its dependencies.
+    project: str | None = None
+    #: By the URL of one of `indexes`, the only packages that it may supply.
+    index_packages: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def all_packages(self) -> tuple[str, ...]:
+        """`packages`, and then those of the groups."""
+        in_groups = [package for packages in self.groups.values() for package in packages]
+        return tuple(dict.fromkeys([*self.packages, *in_groups])) if in_groups else self.packages
 
     @property
     def names_on_cpu(self) -> set[str]:
@@ -80,11 +101,15 @@ class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
 
     @property
     def effective_packages(self) -> tuple[str, ...]:
-        """`packages`, with the entries of `replace` applied."""
+        """`all_packages`, with the entries of `replace` applied."""
+        return self.replaced(self.all_packages)
+
+    def replaced(self, packages: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the packages with the entries of `replace` applied."""
         rules = self.replacements
         if not rules:
-            return self.packages
-        replaced = [rules.get(parse_package(text).rule_key, text) for text in self.packages]
+            return packages
+        replaced = [rules.get(parse_package(text).rule_key, text) for text in packages]
         return tuple(dict.fromkeys(filter(None, replaced)))
 
     @property

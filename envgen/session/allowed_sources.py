@@ -12,9 +12,8 @@ from envgen.errors import BadInput
 from envgen.matrix.builds import CONDA_FORGE, PYPI
 from envgen.resolve.request import Request
 from envgen.sources.addresses import local_path, parse_url_or_path
-from envgen.sources.config import is_true, pytorch_index_allowed
+from envgen.sources.config import index_settings, is_true, pytorch_index_allowed
 from envgen.sources.mirrors import named_mirrors
-from envgen.sources.pipconfig import pip_settings
 
 
 class SourceOverrides(Struct, frozen=True):
@@ -40,7 +39,7 @@ def allowed_sources(request: Request, overrides: SourceOverrides, root: Path) ->
 
 def _pip_may_have_pytorch(request: Request) -> bool:
     """An index is taken for PyTorch's by its address."""
-    pip = pip_settings()
+    pip = index_settings()
     indexes = " ".join([*request.indexes, pip.get("index-url", ""), pip.get("extra-index-url", "")])
     links = filter(None, (parse_url_or_path(text, Path.cwd()) for text in pip.get("find-links", "").split()))
     if is_true(pip.get("no-index")) or re.search(r"torch|/whl\b", indexes):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.errors import BadInput
+from envgen.lockfiles.requirements import relative_path
 from envgen.matrix.tables import Matrix, load_matrix
 from envgen.progress import Progress, Silent
 from envgen.project.compiled import must_be_compiled
@@ -17,13 +18,15 @@ from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, environment_dirs,
 from envgen.project.locked_builds import with_locked_builds
 from envgen.project.locks import Lock, load_locks
 from envgen.project.requestfile import load_request
+from envgen.resolve.conda_specs import check_conda_package
 from envgen.resolve.nearest import apply_move, needed_move
 from envgen.resolve.request import STARTER_PACKAGES, Request
 from envgen.session.allowed_sources import SourceOverrides, allowed_sources
 from envgen.session.detection import detect_own_machines
 from envgen.session.machine_query import MachineQuery, StrPath
 from envgen.session.request import RequestChanges, apply_changes
-from envgen.session.session import Session
+from envgen.session.session import Followed, Session
+from envgen.system.paths import absolute
 from envgen.text import join_words
 from envgen.versions import version_tuple
 
@@ -42,17 +45,21 @@ class SessionInputs(Struct, frozen=True, kw_only=True):
 
 def load_session(inputs: SessionInputs, progress: Progress, needs_name: bool = True) -> Session:
     """Start a session for a saved request or a new one. Only a run that writes nothing can do without a name."""
-    directory = find_environment_dir(inputs.name, inputs.parent)
-    if directory is None:
-        if needs_name:
-            raise BadInput("There is no environment here yet, and no name for a new one.", "Pass --name pytorch_gpu.")
-        directory = EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed")
-
+    directory, changes = _find_directory(inputs, needs_name)
     saved_request = load_request(directory.request_file) if directory.request_file.is_file() else None
-    request = _starting_request(saved_request, inputs.changes, progress)
-    request = apply_changes(request, inputs.changes, directory.root)
-    if not request.backend:
-        request = replace(request, backend=_default_backend(directory))
+    request = _starting_request(saved_request, changes, directory, progress)
+    for spec in changes.conda_packages:
+        check_conda_package(spec, load_matrix())
+
+    followed = None
+    preferred: dict[str, str] = {}
+    if request.follows:
+        followed, request, preferred = _follow(request, changes, directory, saved_request, progress)
+    elif changes.extras or changes.with_groups:
+        raise BadInput("--extra and --group are about a pyproject.toml.", "Name it with --follow or --file.")
+    else:
+        request = apply_changes(request, changes, directory.root)
+        request = replace(request, backend=request.backend or _default_backend(directory))
 
     session = Session(
         directory=directory,
@@ -64,8 +71,10 @@ def load_session(inputs: SessionInputs, progress: Progress, needs_name: bool = T
         machine_query=inputs.machine_query,
         sources=inputs.sources,
         given_accelerator=inputs.accelerator,
+        followed=followed,
+        preferred=preferred,
     )
-    return apply_defaults(session, inputs.changes.nearest)
+    return apply_defaults(session, changes.nearest)
 
 
 def load_existing(inputs: SessionInputs, progress: Progress) -> Session:
@@ -79,6 +88,49 @@ def load_existing(inputs: SessionInputs, progress: Progress) -> Session:
     if known := environment_dirs(inputs.parent):
         remedy = f"The project has {join_words(known)}."
     raise BadInput(f"There is no environment {named}here.", remedy)
+
+
+def _find_directory(inputs: SessionInputs, needs_name: bool) -> tuple[EnvironmentDir, RequestChanges]:
+    """Return the environment's directory. Without any, and without a name, a new one follows the project's file."""
+    changes = inputs.changes
+    if directory := find_environment_dir(inputs.name, inputs.parent):
+        return directory, changes
+    if not (needs_name or changes.follow):
+        return EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed"), changes
+    from envgen.session.following import directory_for, find_project_file
+
+    file = _named_file(changes.follow) if changes.follow else find_project_file()
+    if file is None:
+        raise BadInput(
+            "There is no environment here yet, and no name for a new one.",
+            "Pass --name pytorch_gpu. Or run this beside a pyproject.toml, requirements.txt or environment.yml.",
+        )
+    return directory_for(file, inputs.parent), replace(changes, follow=str(file))
+
+
+def _named_file(text: str) -> Path:
+    # Only its directory is resolved: the file may be a symlink.
+    path = absolute(Path(text).parent) / Path(text).name
+    if not path.is_file():
+        raise BadInput(f"There is no file {text} to follow.", "Check the path.")
+    return path
+
+
+def _follow(
+    own: Request, changes: RequestChanges, directory: EnvironmentDir, saved: Request | None, progress: Progress
+) -> tuple[Followed, Request, dict[str, str]]:
+    """Return the followed file with the run's changes, the whole request, and the versions of a uv.lock."""
+    from envgen.importing.following import versions_of_uv_lock
+    from envgen.session.following import announce_following, derive, follow
+
+    followed = follow(own, changes, directory)
+    if not followed.own.backend:
+        backend = derive(followed, directory).request.backend or _default_backend(directory, followed.file)
+        followed = replace(followed, own=replace(followed.own, backend=backend))
+    derived = derive(followed, directory)
+    if saved is None or saved.follows != own.follows:
+        announce_following(derived, progress)
+    return followed, derived.request, versions_of_uv_lock(followed.file.parent)
 
 
 def apply_defaults(session: Session, nearest: bool) -> Session:
@@ -116,12 +168,11 @@ def read_locks(session: Session) -> list[Lock]:
     return sorted(filter(counts, found), key=newness, reverse=True)
 
 
-def read_current_locks(session: Session) -> list[Lock]:
-    """Read the project's locks that were made for the session's request, and that nobody has edited."""
-    return [lock for lock in read_locks(session) if lock.is_current(session.request)]
-
-
-def _starting_request(saved: Request | None, changes: RequestChanges, progress: Progress) -> Request:
+def _starting_request(
+    saved: Request | None, changes: RequestChanges, directory: EnvironmentDir, progress: Progress
+) -> Request:
+    if changes.follow:
+        return replace(saved or Request(), follows=relative_path(_named_file(changes.follow), directory.root))
     if saved is None:
         return Request(packages=() if changes.bare else STARTER_PACKAGES)
     if changes.bare and set(STARTER_PACKAGES) & set(saved.packages):
@@ -129,11 +180,14 @@ def _starting_request(saved: Request | None, changes: RequestChanges, progress: 
     return saved
 
 
-def _default_backend(directory: EnvironmentDir) -> str:
+def _default_backend(directory: EnvironmentDir, followed: Path | None = None) -> str:
     from envgen.host.conda import find_conda
 
     if locks := load_locks(directory):
         return locks[0].metadata.backend
+    # A project says by its kind of file whether it is one of conda's.
+    if followed:
+        return "conda-pip" if followed.suffix in (".yml", ".yaml") else "pip"
     return "conda-pip" if find_conda() else "pip"
 
 
@@ -157,4 +211,10 @@ def _move_to_nearest(session: Session) -> Session:
         return session
     request, changes = apply_move(session.request, move, session.matrix)
     session.progress.step("Nearest", f"{move.build.label} fully supports the GPU, so {'; '.join(changes)}")
-    return replace(session, request=request)
+    if session.followed is None:
+        return replace(session, request=request)
+    from envgen.session.following import derive, with_changed_request
+
+    followed = with_changed_request(session.followed, session.request, request)
+    request = replace(derive(followed, session.directory).request, toolkit=request.toolkit)
+    return replace(session, followed=followed, request=request)

@@ -28,6 +28,9 @@ def plan_host(
     """Rank the builds that run on one host. Raises NoBuild if none does."""
     constraints = session.constraints_with(host, accelerator)
     preferences = replace(preferences, installed=_installed_pythons(session, constraints))
+    # An earlier lock always sets the Python, and then has the last word on the release too.
+    if preferences.python is None:
+        preferences = replace(preferences, release=preferences.release or session.preferred.get("torch"))
     with naming_saved_hosts(session, [host]):
         return resolve([host], constraints, preferences, session.matrix)
 

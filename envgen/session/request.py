@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,8 +12,9 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput
 from envgen.resolve.conda_specs import spec_name
-from envgen.resolve.packages import UserRequirement, parse_package, with_specifier
+from envgen.resolve.packages import UserRequirement, normalise, parse_package, with_specifier
 from envgen.resolve.request import Request
+from envgen.text import join_words
 
 _KERNEL_PACKAGE = "ipykernel"
 _REQUIREMENTS_SUFFIXES = (".txt", ".in", ".yml", ".yaml", ".toml")
@@ -22,6 +24,15 @@ class RequestChanges(Struct, frozen=True, kw_only=True):
     """What a run changes in the request. An empty value changes nothing."""
 
     packages: tuple[str, ...] = ()
+    #: The dependency group that `packages` go to, if any.
+    group: str = ""
+    conda_packages: tuple[str, ...] = ()
+    #: Names, paths or entries to take out.
+    dropped: tuple[str, ...] = ()
+    #: The project's own file to follow from now on, and further extras and groups of it.
+    follow: str = ""
+    extras: tuple[str, ...] = ()
+    with_groups: tuple[str, ...] = ()
     backend: str = ""
     torch: str = ""
     python: str = ""
@@ -41,8 +52,11 @@ def apply_changes(request: Request, changes: RequestChanges, root: Path) -> Requ
     if changes.torch:
         # An import keeps torch among the packages where its pin differs from system to system.
         request = replace(request, packages=tuple(map(_without_torch_pin, request.packages)))
+    request = _without(request, changes.dropped, root)
+    specs = {spec_name(spec): spec for spec in (*request.conda_packages, *changes.conda_packages)}
     return replace(
         add_packages(request, changes, root),
+        conda_packages=tuple(specs.values()) if changes.conda_packages else request.conda_packages,
         backend=changes.backend or request.backend,
         as_of=changes.as_of or request.as_of,
         toolkit=changes.toolkit or request.toolkit,
@@ -55,7 +69,13 @@ def apply_changes(request: Request, changes: RequestChanges, root: Path) -> Requ
 def add_packages(request: Request, changes: RequestChanges, root: Path) -> Request:
     """Return the request with the given packages, and with the one that a kernel needs."""
     given = list(changes.packages)
-    names = {parse_package(text).name for text in (*request.packages, *given)}
+    if changes.group and given:
+        key = next((name for name in request.groups if normalise(name) == changes.group), changes.group)
+        request = replace(
+            request, groups={**request.groups, key: merge_packages(request.groups.get(key, ()), given, root)}
+        )
+        given = []
+    names = {parse_package(text).name for text in (*request.all_packages, *given)}
     names.update(map(spec_name, request.conda_packages))
     if changes.kernel and _KERNEL_PACKAGE not in names:
         given.append(_KERNEL_PACKAGE)
@@ -71,12 +91,54 @@ def merge_packages(saved: Sequence[str], given: Sequence[str], root: Path) -> tu
 
     added = []
     for text in given:
-        package = _relative_to_root(parse_package(text), root)
+        package = relative_to_root(parse_package(text), root)
         if _identity(package) in positions:
             packages[positions[_identity(package)]] = package
         else:
             added.append(package.text)
     return (*(package.text for package in packages), *dict.fromkeys(added))
+
+
+def names_entry(request: Request, text: str, root: Path) -> bool:
+    """Return whether the text names one of the request's packages."""
+    names = {normalise(spec_name(spec)) for spec in request.conda_packages}
+    return normalise(spec_name(text)) in names or any(_refers_to(text, entry, root) for entry in request.all_packages)
+
+
+def package_to_drop(text: str, root: Path) -> UserRequirement:
+    """Return the package that `drop` is given: by its path from the working directory, or else by its name."""
+    with suppress(BadInput):
+        return relative_to_root(parse_package(text), root)
+    return UserRequirement(text, normalise(spec_name(text.strip())))
+
+
+def _without(request: Request, dropped: Sequence[str], root: Path) -> Request:
+    """Return the request without these packages. Raise BadInput for one that it does not have."""
+    if not dropped:
+        return request
+    for text in dropped:
+        if not names_entry(request, text, root):
+            present = join_words([*request.all_packages, *request.conda_packages]) or "no packages"
+            raise BadInput(f"The request does not ask for {text[:80]!r}.", f"It has {present}.")
+
+    def staying(entries: Sequence[str]) -> tuple[str, ...]:
+        return tuple(entry for entry in entries if not any(_refers_to(text, entry, root) for text in dropped))
+
+    names = {normalise(spec_name(text)) for text in dropped}
+    return replace(
+        request,
+        packages=staying(request.packages),
+        groups={name: staying(entries) for name, entries in request.groups.items()},
+        conda_packages=tuple(spec for spec in request.conda_packages if normalise(spec_name(spec)) not in names),
+    )
+
+
+def _refers_to(text: str, entry: str, root: Path) -> bool:
+    """Return whether the text is the entry itself, its name, or a path to it from the working directory."""
+    package = parse_package(entry)
+    if text.strip() == package.text or normalise(spec_name(text.strip())) == package.name:
+        return True
+    return package.path is not None and _identity(package_to_drop(text, root)) == _identity(package)
 
 
 def _identity(package: UserRequirement) -> tuple[str, str]:
@@ -92,7 +154,7 @@ def _without_torch_pin(text: str) -> str:
     return package.text
 
 
-def _relative_to_root(package: UserRequirement, root: Path) -> UserRequirement:
+def relative_to_root(package: UserRequirement, root: Path) -> UserRequirement:
     """Turn a path from the working directory into one from the project's root."""
     if package.path is None:
         if package.text.endswith(_REQUIREMENTS_SUFFIXES):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,13 +19,24 @@ from envgen.session.allowed_sources import SourceOverrides
 from envgen.session.machine_query import MachineQuery
 
 
+class Followed(Struct, frozen=True, kw_only=True):
+    """The project's own file that a request follows, with this run's changes."""
+
+    file: Path
+    #: What envgen.toml is to hold.
+    own: Request
+    #: The file as it was read, and as it is to be.
+    original: bytes
+    content: bytes
+
+
 class Session(Struct, frozen=True, kw_only=True):
     """A frozen value. None of its methods reads the disk, asks the driver or prints."""
 
     directory: EnvironmentDir
-    #: The request as it is to be saved, with this run's changes.
+    #: The whole request, with this run's changes.
     request: Request
-    #: The request as it was read. None if there is no file yet.
+    #: envgen.toml as it was read. None if there is no file yet.
     saved_request: Request | None
     #: The hosts of hosts/, by name.
     saved_hosts: Mapping[str, Detection]
@@ -37,6 +49,14 @@ class Session(Struct, frozen=True, kw_only=True):
     given_accelerator: str = ""
     #: The publishers whose builds this run can get. It is empty unless that is known to be only some.
     allowed_sources: tuple[str, ...] = ()
+    followed: Followed | None = None
+    #: Versions to take where no lock names one, torch's too: those of a uv.lock, or the installed ones.
+    preferred: Mapping[str, str] = {}
+
+    @property
+    def request_to_save(self) -> Request:
+        """What envgen.toml is to hold."""
+        return self.followed.own if self.followed else self.request
 
     @property
     def accelerator(self) -> str | None:

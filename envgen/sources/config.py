@@ -15,6 +15,7 @@ from envgen.sources.addresses import origin_of, parse_url_or_path, site_of, stri
 from envgen.sources.mirrors import Mirror, own_mirror_urls
 from envgen.sources.pipconfig import pip_settings
 from envgen.sources.tokens import hide_tokens
+from envgen.sources.uvconfig import uv_settings
 from envgen.system.paths import absolute
 from envgen.text import join_words
 
@@ -51,6 +52,8 @@ class SourceConfig(Struct, frozen=True):
     find_links: tuple[str, ...] = ()
     #: Those of the URLs above that only the request names. They rank after the user's own.
     requested: tuple[str, ...] = ()
+    #: By the URL of an index, without credentials, the only packages that it may supply.
+    index_packages: Mapping[str, tuple[str, ...]] = {}
     no_index: bool = False
     #: Each is None where it may not be contacted.
     pytorch_index: str | None = None
@@ -68,9 +71,21 @@ def pytorch_index_allowed(flag_given: bool) -> bool:
     return not (flag_given or is_true(os.environ.get("ENVGEN_NO_PYTORCH_INDEX")))
 
 
+def index_settings() -> dict[str, str]:
+    """Return pip's settings, with uv's indexes added. If both name a main index, pip's counts."""
+    settings = pip_settings()
+    for key, urls in uv_settings().items():
+        if urls and key == "index-url":
+            settings.setdefault(key, urls)
+        elif urls:
+            # pip's own may end in a comment.
+            settings[key] = f"{settings.get(key, '')}\n{urls}"
+    return settings
+
+
 def load_sources(mirrors: Sequence[Mirror], use_pytorch_index: bool, indexes: Sequence[str] = ()) -> SourceConfig:
-    """Return the sources of the mirrors, of pip's configuration, and of the request's `indexes`."""
-    pip = pip_settings()
+    """Return the sources of the mirrors, of pip's and uv's configuration, and of the request's `indexes`."""
+    pip = index_settings()
     request_urls = [_request_url(text) for text in indexes]
     no_index = is_true(pip.get("no-index"))
     index_urls = _urls_in_setting(pip, "index-url")
@@ -113,7 +128,9 @@ def _urls_in_setting(pip: Mapping[str, str], key: str) -> tuple[str, ...]:
         if url := parse_url_or_path(text, Path.cwd()):
             urls.append(url)
         elif "://" in text or key == "index-url":
-            raise BadInput(f"pip's {key} is not a plain URL.", "Correct it, without quotes; see `pip config debug`.")
+            raise BadInput(
+                f"pip's or uv's {key} is not a plain URL.", "Correct it, without quotes; see `pip config debug`."
+            )
     return tuple(dict.fromkeys(urls))
 
 

@@ -121,7 +121,7 @@ class _Adapter(HTTPAdapter):
         return host, pool
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        super().cert_verify(conn, url, verify, cert)
         # The context has them. Loading them again would take each connection longer than its handshake.
         conn.ca_certs = conn.ca_cert_dir = None
 

@@ -66,6 +66,10 @@ class Indexes:
         """Return whether only the request names the URL, and the user's own configuration does not."""
         return url in self.sources.requested
 
+    def may_supply(self, url: str, project: str) -> bool:
+        """Return whether the index may be asked for the project. The request can limit it to some."""
+        return project in self.sources.index_packages.get(strip_credentials(url), (project,))
+
     def is_pypi(self, location: IndexLocation) -> bool:
         """Return whether it is PyPI or a known mirror. Any other may have builds of its own under PyPI's file names."""
         mirror_urls = [mirror.pypi for mirror in known_mirrors().values()]
@@ -169,6 +173,8 @@ class Indexes:
 
     def listed_at(self, location: IndexLocation, variant: str, project: str) -> list[Link]:
         """Return the project's files on the first of the location's pages that has any."""
+        if not self.may_supply(location.url, project):
+            return []
         refusals = []
         for layout in location.layouts:
             page = location.url + layout.format(variant=variant, project=project)

@@ -55,7 +55,8 @@ def links_from_owner(indexes: Indexes, project: str, wanted: NameFilter | None =
 
 def _private_pages(indexes: Indexes, project: str, requested: bool) -> LinksByPage:
     """Return the files on each private page that lists the project: the request's pages, or the user's."""
-    pages = [f"{url}/{project}/" for url in indexes.private_indexes if indexes.is_requested(url) == requested]
+    urls = [url for url in indexes.private_indexes if indexes.may_supply(url, project)]
+    pages = [f"{url}/{project}/" for url in urls if indexes.is_requested(url) == requested]
     pages += [url for url in indexes.find_links_pages if indexes.is_requested(url) == requested]
     links_by_page = {}
     for page in pages:

@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import DirectPackage
 from envgen.resolve.conda_specs import as_conda_spec, spec_name
-from envgen.resolve.explain import Target
 from envgen.resolve.packages import UserRequirement, marker_applies, normalise, parse_package
 from envgen.resolve.request import Request
+from envgen.resolve.target import Target
 from envgen.resolve.triton import with_windows_triton
 
 
@@ -26,7 +28,9 @@ def direct_packages(request: Request, target: Target) -> tuple[DirectPackage, ..
 def _requested_packages(request: Request, target: Target) -> Iterator[DirectPackage]:
     """Yield what the request installs on the target, once its `replace` rules are applied."""
     rules = request.replacements
-    lines = list(request.packages)
+    # Of two entries for one package the later counts, so the groups come first.
+    in_groups = dict.fromkeys(request.all_packages[len(set(request.packages)) :] if request.groups else ())
+    lines = [*in_groups, *request.packages]
     for name in map(spec_name, request.conda_packages):
         if normalise(name) in rules:
             lines.append(name)
@@ -44,7 +48,7 @@ def _requested_packages(request: Request, target: Target) -> Iterator[DirectPack
         substitute = target.substitutes.get(final.name or "")
         if substitute != "" and marker_applies(final, target.platform, target.python):
             final = parse_package(substitute) if substitute else final
-            yield _direct_package(written, final, request.backend)
+            yield replace(_direct_package(written, final, request.backend), dev=written.text in in_groups)
 
 
 def _direct_package(written: UserRequirement, final: UserRequirement, backend: str) -> DirectPackage:

@@ -28,6 +28,8 @@ class Check(Struct, frozen=True):
     #: A code for why it did not pass, such as `busy`, `crashed` or `timeout`; None if no code applies.
     #: `Reason` in templates/verify_base.py lists them.
     reason: str | None = None
+    #: Whether it was not run again after a change in place, which cannot have affected it.
+    from_earlier_run: bool = False
 
     @property
     def is_busy(self) -> bool:

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,7 @@ from envgen.host.model import Host
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import VERIFY_FILE, DirectPackage, LockMetadata
-from envgen.resolve.conda_specs import spec_name
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.system.answers import find_answer
 from envgen.system.files import scratch_directory
 from envgen.system.process import end_processes
@@ -47,21 +46,37 @@ def render_script(
     on_cpu: Sequence[str] = (),
     wheels_use_cuda: bool = False,
 ) -> str:
-    """Return the text of verify.py for a target.
+    """Return the text of a verification script that needs no other file.
 
     With `wheels_use_cuda`, the requested wheels were locked for the GPU, and must use it. `LockMetadata` has the rest.
     """
-    names = [spec_name(package).removesuffix("-cpu") for package in target.packages]
+    plan = {
+        "target": {"packages": target.packages},
+        "toolkit": toolkit,
+        "direct": msgspec.to_builtins(direct),
+        "on_cpu": on_cpu,
+        "uses_cuda": wheels_use_cuda,
+    }
+    return _script(target, plan)
+
+
+def script_for_lock(metadata: LockMetadata) -> str:
+    return render_script(metadata.target, metadata.toolkit, metadata.direct, metadata.on_cpu, metadata.uses_cuda)
+
+
+def script_beside_plan(target: Target) -> str:
+    """Return the text of a lock's verify.py. It reads the packages from plan.json, and so does not change with them."""
+    return _script(target, None)
+
+
+def _script(target: Target, plan: Mapping[str, object] | None) -> str:
     cuda = parse_accelerator(target.accelerator).cuda_version
     planned = {
         "torch": target.torch,
         "accelerator": target.accelerator,
         "cuda": cuda,
-        "toolkit": toolkit,
-        "companions": [name for name in load_matrix().companion_names if name in names],
-        "packages": msgspec.to_builtins(direct),
-        "on_cpu": list(on_cpu),
-        "wheels_use_cuda": wheels_use_cuda,
+        "plan": plan,
+        "known_companions": list(load_matrix().companion_names),
         "engines": {row.package: row.engine for row in load_matrix().engines},
         "newer_capabilities": _newer_capabilities(cuda),
         "driver_directories": DRIVER_DIRECTORIES,
@@ -69,10 +84,6 @@ def render_script(
     # With its single quotes escaped, no value can end the literal that holds the JSON.
     literal = json.dumps(planned).replace("'", r"\u0027")
     return spliced_script().replace("{{ planned }}", literal)
-
-
-def script_for_lock(metadata: LockMetadata) -> str:
-    return render_script(metadata.target, metadata.toolkit, metadata.direct, metadata.on_cpu, metadata.uses_cuda)
 
 
 def _newer_capabilities(cuda: str | None) -> list[str]:
@@ -98,14 +109,17 @@ def run_script(
     smoke: str | None = None,
     isolated: bool = True,
     compiles: bool = False,
+    only: Collection[str] | None = None,
 ) -> Verification:
     """Run the script on this machine, with the environment's Python, and return its report.
 
     `machine` is what the driver shows here. None keeps the checks on the CPU.
-    With `compiles`, torch.compile is run too, which is slow.
+    With `compiles`, torch.compile is run too, which is slow. `only` names the packages that have changed.
     """
     command = _command(python, metadata, smoke, compiles, cpu_only=machine is None, isolated=isolated)
     command += ["--driver-gpus", str(_expected_gpu_count(machine))]
+    if only is not None:
+        command.append(f"--only={json.dumps(sorted(only))}")
     output = _ScriptOutput(progress)
     with scratch_directory() as scratch:
         (scratch / VERIFY_FILE).write_text(script_for_lock(metadata), encoding="ascii")

@@ -29,6 +29,7 @@ PARTS = (
     "verify_media",
     "verify_compile",
     "verify_uses",
+    "verify_scope",
     "verify_hints",
     "verify_results",
     "verify_worker",

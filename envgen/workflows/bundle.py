@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from envgen.bundles.gathering import gather
@@ -17,10 +18,10 @@ from envgen.host.system import this_system
 from envgen.locking.backend import backend_context, open_backend
 from envgen.locking.policy import LockPolicy
 from envgen.locking.publish import project_transaction, publish
-from envgen.locking.select import Selection, explain_lock, lock_for_all, named_lock
+from envgen.locking.select import Selection, explain_lock, lock_for_all, named_lock, without_groups
 from envgen.locking.summary import announce
 from envgen.locking.update import committed_locks, ensure_locks
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.session.detection import detect_own_machines, with_saved_hosts
 from envgen.session.loading import load_session
 from envgen.session.session import Session
@@ -60,6 +61,9 @@ def bundle(**options: Unpack[BundleOptions]) -> Packed:
             selection = Selection(lock, lock.metadata.target)
         else:
             selection = _select_for_machines(session, stack, committed_only=bool(options.get("locked")))
+        if options.get("no_dev"):
+            selection = without_groups(selection)
+            session = replace(session, request=replace(session.request, groups={}))
         announce(selection, session.progress)
         return _pack(session, selection, output, options.get("with_python", False))
 

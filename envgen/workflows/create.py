@@ -41,6 +41,9 @@ _FIXED_BY_BUNDLE = (
     "bare",
     "build",
     "file",
+    "follow",
+    "extras",
+    "groups",
 )
 
 
@@ -51,6 +54,7 @@ def create(**options: Unpack[CreateOptions]) -> Created:
     policy = replace(
         install_policy(options),
         replace=options.get("replace", False),
+        no_dev=options.get("no_dev", False),
         keep=options.get("keep", False),
         kernel=options.get("kernel", False),
         rebuild=options.get("force", False),
@@ -63,10 +67,10 @@ def create(**options: Unpack[CreateOptions]) -> Created:
         session, machines = detect_machines(session, destination)
         with open_backend(install_context(session, destination, machines)) as backend:
             update = _find_locks(options, session, backend, machines, bundle)
-            selection = select_to_install(session, update, machines)
-            announce_install(selection, update, destination.present, progress)
+            selection = select_to_install(session, update, machines, destination)
+            announce_install(selection, update, destination, progress)
             installed = install(session, selection.lock, destination, machines, backend)
-        proven = verify_installed(session, installed, selection, machines, policy)
+        proven = verify_installed(session, installed, selection, machines, destination)
         created = save(session, update, proven, destination, machines)
     finish(proven)
     return created
@@ -75,8 +79,10 @@ def create(**options: Unpack[CreateOptions]) -> Created:
 def _load(options: CreateOptions, progress: Progress) -> tuple[Session, Bundle | None]:
     """Start the session from a bundle, from another tool's file, or from the project's request."""
     inputs, file = session_inputs(options), options.get("file")
-    if not file and (options.get("extras") or options.get("groups") or options.get("trust_indexes")):
-        raise BadInput("--extra, --group and --trust-index are about an imported file.", "Name it with --file.")
+    if not file and options.get("trust_indexes"):
+        raise BadInput("--trust-index is about an imported file.", "Name it with --file.")
+    if file and options.get("follow"):
+        raise BadInput("--file copies a file once, and --follow keeps to it.", "Leave out one of them.")
     if bundle_path := options.get("bundle"):
         from envgen.bundles.session import load_bundle
 
@@ -85,7 +91,7 @@ def _load(options: CreateOptions, progress: Progress) -> tuple[Session, Bundle |
             raise BadInput(message, "Give that to `envgen bundle`.")
         return load_bundle(absolute(bundle_path), inputs, progress)
     if file:
-        from envgen.importing.session import load_from_file
+        from envgen.session.imported import load_from_file
 
         return load_from_file(absolute(file), file_query(options), inputs, progress), None
     return load_session(inputs, progress), None

@@ -1,8 +1,7 @@
-"""`doctor`: find out why torch does not work in any environment, without changing it."""
+"""`doctor`: find out why torch does not work in any environment. Only `fix` changes it."""
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from typing_extensions import Unpack
 
 from envgen.diagnosis import locating, pasted
 from envgen.diagnosis.case import Case, ExaminedEnvironment, ExaminedMachine, Torch
+from envgen.diagnosis.cures import joined
 from envgen.diagnosis.environment import examine_environment
 from envgen.diagnosis.machine import examine_machine
 from envgen.diagnosis.registry import Diagnosis, diagnose
@@ -20,8 +20,10 @@ from envgen.host.naming import identify
 from envgen.host.system import this_system
 from envgen.installing.lookup import EnvironmentQuery, find_environment
 from envgen.matrix.tables import load_matrix
+from envgen.mending.result import Mended
 from envgen.progress import Progress
 from envgen.session.described_machines import apply_overrides, detect_described, read_pasted
+from envgen.session.loading import SessionInputs
 from envgen.session.machine_query import MachineQuery, StrPath
 from envgen.system.threads import run_concurrently
 from envgen.verification.report import Verification
@@ -30,6 +32,8 @@ from envgen.workflows.options import (
     environment_query,
     machine_query,
     reporter,
+    session_inputs,
+    start,
 )
 
 if TYPE_CHECKING:
@@ -52,6 +56,8 @@ class Diagnosed(Struct, frozen=True):
     verification: Verification | None = None
     #: The text for a bug report, with `share`.
     markdown: str | None = None
+    #: What `fix` has done. The findings are then those that remain.
+    fixed: Mended | None = None
 
     @property
     def ok(self) -> bool:
@@ -60,8 +66,8 @@ class Diagnosed(Struct, frozen=True):
 
 
 def doctor(**options: Unpack[DoctorOptions]) -> Diagnosed:
-    """Examine an environment without importing torch, or a pasted report."""
-    progress = reporter(options, DoctorOptions)
+    """Examine an environment without importing torch, or a pasted report. With `fix`, apply the cures too."""
+    progress = (start if options.get("fix") else reporter)(options, DoctorOptions)
     report = options.get("report")
     case = _gather_facts(environment_query(options), machine_query(options), report)
     findings = diagnose(case)
@@ -69,16 +75,40 @@ def doctor(**options: Unpack[DoctorOptions]) -> Diagnosed:
     verification = _verify(case, progress) if options.get("deep") else None
     if verification:
         findings = _diagnose_with_checks(case, verification)
+    fixed = _fix(case, findings, session_inputs(options), progress) if options.get("fix") else None
+    if fixed:
+        # The pasted messages are of the environment as it was.
+        case = _gather_facts(environment_query(options), machine_query(options), report=None)
+        findings, verification = diagnose(case), fixed.verification
     if not (findings or case.env.torch or case.env.prefix):
         raise BadInput(
             f"{report} contains no collect_env output and no error message.",
             "Ask for the full output of `python -m torch.utils.collect_env` on that machine.",
         )
 
-    result = Diagnosed(tuple(findings), _summary(case, verification), case.env.prefix, verification)
+    result = Diagnosed(tuple(findings), _summary(case, verification), case.env.prefix, verification, fixed=fixed)
     if options.get("share"):
         return _anonymised(result, case)
     return result
+
+
+def _fix(case: Case, findings: list[Diagnosis], inputs: SessionInputs, progress: Progress) -> Mended | None:
+    """Apply the cures of the errors, if any has one."""
+    from envgen.mending.mend import MendPolicy, mend
+
+    if case.env.prefix is None:
+        raise BadInput("--fix changes an environment, and a report has none.", "Add --prefix, or leave out --fix.")
+    errors = [finding for finding in findings if finding.severity == "error"]
+    curable = [finding for finding in errors if finding.cure]
+    if case.env.record or not curable:
+        if errors:
+            why = "it keeps to its lock" if case.env.record else "no cure lies within it"
+            progress.warn(f"The environment is left as it is, since {why}. Follow the remedies.")
+        return None
+    for finding in curable:
+        progress.step("Fixing", f"{finding.message} [{finding.code}]")
+    cure = joined(finding.cure for finding in curable if finding.cure)
+    return mend(case, inputs, MendPolicy(cure=cure), progress)
 
 
 def _verify(case: Case, progress: Progress) -> Verification | None:
@@ -163,7 +193,7 @@ def _described_machine(query: MachineQuery) -> ExaminedMachine:
 def _locate(query: EnvironmentQuery) -> tuple[Path, bool]:
     """Return an environment's directory or its Python, and whether this shell would use it."""
     if query.prefix:
-        return _given_location(query.prefix), False
+        return locating.given_location(query.prefix), False
     if not query.name and (active := locating.active_environment()):
         return active.resolve(), True
     try:
@@ -174,17 +204,6 @@ def _locate(query: EnvironmentQuery) -> tuple[Path, bool]:
         if found is None:
             raise _not_found(query.name, error) from error
         return found, not query.name
-
-
-def _given_location(prefix: StrPath) -> Path:
-    # Not resolved: a virtual environment's Python is a link to another.
-    location = Path(os.path.abspath(os.path.expanduser(prefix)))  # noqa: PTH100, PTH111
-    if not os.path.lexists(location):
-        raise BadInput(
-            f"There is no {location}, or you cannot read it.",
-            "Give an environment's directory, or its Python.",
-        )
-    return location.resolve() if location.is_dir() else location
 
 
 def _not_found(name: str | None, error: Exception) -> BadInput:

@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 from envgen.exports.kinds import export_text, find_kind
 from envgen.exports.output import Output, open_output, write_output
 from envgen.exports.selection import announce_locks, locks_to_export
+from envgen.locking.select import Selection, without_groups
 from envgen.session.loading import load_existing
 from envgen.workflows.options import ExportOptions, machine_query, session_inputs, start
 
@@ -39,6 +40,8 @@ def export(kind: str, **options: Unpack[ExportOptions]) -> Exported:
 
     names_machine = bool(machine_query(options).is_described or options.get("via"))
     locks = locks_to_export(session, kind, options.get("build"), names_machine)
+    if options.get("no_dev"):
+        locks = [without_groups(Selection(lock, lock.metadata.target)).lock for lock in locks]
     announce_locks(session, kind, locks)
     text = export_text(session, export_kind, locks, output)
     write_output(output, text)

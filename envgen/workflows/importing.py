@@ -7,9 +7,9 @@ from typing_extensions import Unpack
 from envgen.errors import BadInput
 from envgen.importing.prefix import read_prefix
 from envgen.importing.reading import read_file
-from envgen.importing.session import Imported, load_imported
 from envgen.locking.publish import project_transaction
 from envgen.project.requestfile import updated_request_file
+from envgen.session.imported import Imported, load_imported
 from envgen.system.paths import absolute
 from envgen.workflows.options import (
     ImportOptions,

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
+from envgen.environments.transaction import Transaction, transaction
 from envgen.errors import BadInput, LockFailed
 from envgen.locking.backend import backend_context, open_backend
+from envgen.locking.merging import conflicted_files, resolve_conflicts
 from envgen.locking.policy import LockPolicy
-from envgen.locking.publish import project_transaction, publish
+from envgen.locking.publish import project_transaction, publish, save_followed
 from envgen.locking.results import Written, written_result
 from envgen.locking.select import Selection
 from envgen.locking.summary import announce, announce_notes
 from envgen.locking.update import LockUpdate, committed_locks, ensure_locks
+from envgen.progress import Progress
+from envgen.project.layout import find_environment_dir
 from envgen.session.detection import machines_to_lock
-from envgen.session.loading import load_session
+from envgen.session.loading import SessionInputs, load_session
 from envgen.session.machines import Machines
 from envgen.session.planning import explain_holding_back
 from envgen.session.session import Session
@@ -24,21 +30,39 @@ from envgen.workflows.options import LockOptions, session_inputs, start
 def lock(**options: Unpack[LockOptions]) -> Written:
     """Lock for each machine that no current lock fits; with `upgrade`, plan and solve them all anew."""
     progress = start(options, LockOptions)
-    session = load_session(session_inputs(options), progress)
-    machines = machines_to_lock(session)
+    inputs = session_inputs(options)
     upgrade, prune = options.get("upgrade", False), options.get("prune", False)
     if options.get("locked"):
         if upgrade or prune:
             flag = "--upgrade" if upgrade else "--prune"
             raise BadInput(f"--locked forbids what {flag} asks for.", "Leave out one of them.")
+        session = load_session(inputs, progress)
+        machines = machines_to_lock(session)
         return _report(session, machines, committed_locks(session, machines.everyone))
 
-    context = replace(backend_context(session), upgrading=upgrade)
-    with open_backend(context) as backend, project_transaction(session, LockFailed) as changes:
+    with ExitStack() as stack:
+        merging = _resolve_merge(inputs, stack, progress)
+        session = load_session(inputs, progress)
+        machines = machines_to_lock(session)
+        context = replace(backend_context(session), upgrading=upgrade, preferred={} if upgrade else session.preferred)
+        backend = stack.enter_context(open_backend(context))
+        changes = merging or stack.enter_context(project_transaction(session, LockFailed))
+        if merging:
+            save_followed(changes, session, LockFailed)
         update = ensure_locks(session, backend, machines, LockPolicy(replan=upgrade, upgrade=upgrade, prune=prune))
         publish(changes, session, update.new, update.old)
         # Still inside the transaction, so that a failure here changes nothing either.
         return _report(session, machines, update)
+
+
+def _resolve_merge(inputs: SessionInputs, stack: ExitStack, progress: Progress) -> Transaction | None:
+    """Resolve any conflicts of a git merge, in a transaction that lasts as long as `stack`, and return that."""
+    directory = find_environment_dir(inputs.name, inputs.parent)
+    if not (directory and conflicted_files(directory)):
+        return None
+    changes = stack.enter_context(transaction([directory.path], LockFailed, progress))
+    resolve_conflicts(changes, directory, progress)
+    return changes
 
 
 def _report(session: Session, machines: Machines, update: LockUpdate) -> Written:

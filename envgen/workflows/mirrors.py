@@ -9,7 +9,7 @@ from typing_extensions import Unpack
 from envgen.locking.summary import announce_target
 from envgen.probing.ranking import Source, best_source, mirror_flags, rank_sources, upstreams_of
 from envgen.probing.subjects import mirrors_to_probe, wanted_build
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.session.loading import load_session
 from envgen.workflows.options import PlanOptions, session_inputs, start
 

@@ -5,12 +5,14 @@ Each keyword is the command line's flag of the same name. No module outside `wor
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from envgen.host.model import Host
 from envgen.matrix.tables import refresh_matrix
 from envgen.progress import Progress, Silent
+from envgen.resolve.packages import normalise
 from envgen.session.allowed_sources import SourceOverrides
 from envgen.session.loading import SessionInputs
 from envgen.session.machine_query import MachineQuery
@@ -18,9 +20,9 @@ from envgen.session.machine_query import StrPath as StrPath
 from envgen.session.request import RequestChanges
 
 if TYPE_CHECKING:
-    from envgen.importing.session import FileQuery
     from envgen.installing.lookup import EnvironmentQuery
     from envgen.installing.policy import CheckPolicy, InstallPolicy
+    from envgen.session.imported import FileQuery
 
 _LISTS = ("hosts", "gpus", "packages", "mirrors", "via", "upgrade_packages", "extras", "groups", "trust_indexes")
 
@@ -73,6 +75,8 @@ class PlanOptions(NameOptions, MachineOptions, SourceOptions, total=False):
     on_cpu: Sequence[str]
     as_of: str | None
     nearest: bool
+    #: The project's own pyproject.toml, requirements.txt or environment.yml.
+    follow: StrPath | None
 
 
 class CheckOptions(NameOptions, total=False):
@@ -82,9 +86,32 @@ class CheckOptions(NameOptions, total=False):
 class ExportOptions(NameOptions, MachineOptions, SourceOptions, total=False):
     build: str | None
     output: StrPath | None
+    no_dev: bool
+
+
+class WhyOptions(NameOptions, SourceOptions, total=False):
+    build: str | None
+
+
+class MendOptions(DescribedOptions, SourceOptions, total=False):
+    """The options of `install`."""
+
+    #: An environment's directory, or its Python.
+    prefix: StrPath | None
+    packages: Sequence[str]
+    torch: str | None
+    accelerator: str | None
+    on_cpu: Sequence[str]
+    dry_run: bool
+    require_gpu: bool
+    smoke: str | None
+    force: bool
+    break_system_packages: bool
 
 
 class LockOptions(PlanOptions, total=False):
+    extras: Sequence[str]
+    groups: Sequence[str]
     upgrade: bool
     locked: bool
     prune: bool
@@ -103,8 +130,9 @@ class VerifyOptions(ForcedOptions, ViaOptions, total=False):
     smoke: str | None
 
 
-class DoctorOptions(EnvironmentOptions, DescribedOptions, total=False):
+class DoctorOptions(EnvironmentOptions, DescribedOptions, SourceOptions, total=False):
     deep: bool
+    fix: bool
     #: A file of `collect_env` output or an error message; `-` is standard input.
     report: StrPath | None
     share: bool
@@ -132,6 +160,8 @@ class InstallOptions(PlanOptions, VerifyOptions, total=False):
 class EditOptions(InstallOptions, total=False):
     #: Whether the packages are conda-packages.
     conda: bool
+    dev: bool
+    group: str | None
 
 
 class UpdateOptions(InstallOptions, total=False):
@@ -144,6 +174,7 @@ class UpdateOptions(InstallOptions, total=False):
 class BundleOptions(PlanOptions, total=False):
     output: StrPath | None
     with_python: bool
+    no_dev: bool
     locked: bool
     build: str | None
 
@@ -172,6 +203,7 @@ class CreateOptions(InstallOptions, FileOptions, total=False):
     replace: bool
     keep: bool
     kernel: bool
+    no_dev: bool
 
 
 def start(options: Mapping[str, object], allowed: type) -> Progress:
@@ -213,11 +245,14 @@ def source_overrides(options: CommonOptions) -> SourceOverrides:
     return SourceOverrides(tuple(given.get("mirrors") or ()), given.get("no_pytorch_index", False))
 
 
-def session_inputs(options: NameOptions) -> SessionInputs:
+def session_inputs(options: CommonOptions) -> SessionInputs:
     """Return what shapes the session. A command that lacks one of these keywords gets its default."""
     given = cast(CreateOptions, options)
     changes = RequestChanges(
         packages=tuple(given.get("packages") or ()),
+        follow=os.fspath(given.get("follow") or ""),
+        extras=_names(given.get("extras")),
+        with_groups=_names(given.get("groups")),
         backend=given.get("backend") or "",
         torch=(given.get("torch") or "").strip(),
         python=(given.get("python") or "").strip(),
@@ -238,6 +273,11 @@ def session_inputs(options: NameOptions) -> SessionInputs:
     )
 
 
+def _names(values: Sequence[str] | None) -> tuple[str, ...]:
+    """Return the names of extras or groups. Each value may list several with commas."""
+    return tuple(normalise(name.strip()) for name in ",".join(values or ()).split(",") if name.strip())
+
+
 # The modules below are imported late, so that `plan` starts without them.
 
 
@@ -247,7 +287,7 @@ def environment_query(options: EnvironmentOptions) -> EnvironmentQuery:
     return EnvironmentQuery(name=options.get("name"), parent=options.get("dir"), prefix=options.get("prefix"))
 
 
-def check_policy(options: VerifyOptions) -> CheckPolicy:
+def check_policy(options: VerifyOptions | MendOptions) -> CheckPolicy:
     from envgen.installing.policy import CheckPolicy
 
     return CheckPolicy(require_gpu=options.get("require_gpu", False), smoke=options.get("smoke"))
@@ -261,7 +301,7 @@ def install_policy(options: InstallOptions) -> InstallPolicy:
 
 
 def file_query(options: FileOptions) -> FileQuery:
-    from envgen.importing.session import FileQuery
+    from envgen.session.imported import FileQuery
 
     return FileQuery(
         extras=tuple(options.get("extras") or ()),

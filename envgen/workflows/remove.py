@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 
 from envgen.environments.jobs import refuse_if_in_use
 from envgen.environments.jupyter import kernel_of
+from envgen.environments.patch import is_partial
 from envgen.environments.registry import entry_file, kept_directory, previous_of, work_directory
 from envgen.environments.swap import refuse_if_claimed
 from envgen.environments.transaction import Transaction, transaction
@@ -43,7 +44,7 @@ def remove(**options: Unpack[ForcedOptions]) -> Listed:
 def _refuse_to_lose_files(prefix: Path) -> None:
     names = list(user_files_in(prefix).names)
     previous = previous_of(prefix)
-    if previous.is_dir():
+    if previous.is_dir() and not is_partial(previous):
         files = not_kept_yet(user_files_in(previous), previous, prefix)
         names += [f"{name} (in {previous})" for name in files.names]
     names += [f"what was kept aside in {directory}" for directory in sorted(kept_directory(prefix).glob("*"))]

@@ -14,11 +14,14 @@ from msgspec import Struct
 from typing_extensions import Unpack
 
 from envgen.environments.jobs import running_in
-from envgen.environments.variables import STATE_FILE, is_unreadable
+from envgen.environments.registry import Environment
+from envgen.environments.variables import STATE_FILE, is_unreadable, variables_of
 from envgen.errors import BadInput
 from envgen.host.libraries import with_driver_directories
 from envgen.installing.lookup import find_environment
 from envgen.installing.staleness import require_current_lock, require_locked_versions
+from envgen.project.layout import EnvironmentDir
+from envgen.project.requestfile import load_request
 from envgen.workflows.options import (
     ForcedOptions,
     environment_query,
@@ -69,7 +72,7 @@ def prepared_command(command: Sequence[str], **options: Unpack[ForcedOptions]) -
                 f"{environment.prefix / STATE_FILE} is not valid JSON, so the environment's variables cannot be set.",
                 "Correct it, or pass --force to run without them.",
             )
-    variables = with_driver_directories(environment.environ())
+    variables = with_driver_directories(_with_current_variables(environment))
     program = shutil.which(command[0], path=variables["PATH"])
     if os.pathsep in str(environment.prefix):
         own_program = environment.python.parent / command[0]
@@ -82,3 +85,14 @@ def prepared_command(command: Sequence[str], **options: Unpack[ForcedOptions]) -
         raise BadInput(f"There is no program {command[0]!r} in the environment or on the path.", usage)
     with running_in(environment.prefix, command) as job_variables:
         yield Command(environment.prefix, (program, *command[1:]), {**variables, **job_variables})
+
+
+def _with_current_variables(environment: Environment) -> dict[str, str]:
+    """Return what activation sets, and the variables that envgen.toml has gained or changed since the install."""
+    variables, directory = dict(environment.environ()), EnvironmentDir(Path(environment.record.project))
+    # A project that has moved, or is in the middle of a merge, must not keep a job from starting.
+    with suppress(BadInput):
+        for name, value in variables_of(load_request(directory.request_file), directory).items():
+            if environment.record.variables.get(name) != value:
+                variables[name] = value
+    return variables

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,18 +11,21 @@ from typing_extensions import Unpack
 
 from envgen.environments.drift import drift_of
 from envgen.environments.jobs import refuse_if_in_use
+from envgen.environments.patch import is_partial
 from envgen.environments.registry import Environment, environment_at, previous_of
 from envgen.environments.transaction import transaction
 from envgen.environments.undo import go_back, last_change
 from envgen.errors import BadInput, InstallFailed
 from envgen.installing.lookup import find_environment
+from envgen.installing.staleness import has_its_lock
 from envgen.inventory import CONDA
 from envgen.locking.changes import announce_changes, build_changes, package_changes
-from envgen.progress import Progress
-from envgen.project.layout import EnvironmentDir
+from envgen.progress import Progress, Silent
+from envgen.project.layout import EnvironmentDir, followed_file
 from envgen.project.locks import load_locks
 from envgen.project.requestfile import load_request
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
+from envgen.session.loading import SessionInputs, load_existing
 from envgen.text import join_words
 from envgen.workflows.options import ForcedOptions, environment_query, start
 
@@ -53,17 +58,18 @@ def undo(**options: Unpack[ForcedOptions]) -> Undone:
             )
         if last.environment:
             refuse_if_in_use(prefix, force)
+        if last.environment and not is_partial(previous_of(prefix)):
             _warn_of_added_packages(newer, progress)
-        go_back(changes, prefix, directory.path, last, progress)
+        go_back(changes, prefix, directory.path, last, _followed(directory), progress)
 
     if not _has_current_lock(directory, earlier):
         progress.warn(
             "The request or the locks were changed by other means, and are left so. "
-            "Until they go back too, `envgen create` rebuilds from them."
+            "Until they go back too, `envgen create` installs from them."
         )
     before, after = newer.record, earlier.record
     announce_changes([*build_changes(before.lock, after.lock), *package_changes(before.locked, after.locked)], progress)
-    files = tuple(directory.path / name for name in last.files)
+    files = tuple(Path(os.path.normpath(directory.path / name)) for name in last.files)
     return Undone(prefix, after.lock.target, last.environment, files)
 
 
@@ -73,8 +79,14 @@ def _warn_of_added_packages(environment: Environment, progress: Progress) -> Non
         progress.warn(f"Installed by hand since, and left behind with the newer environment: {names}.")
 
 
+def _followed(directory: EnvironmentDir) -> Path | None:
+    with suppress(BadInput):
+        return followed_file(load_request(directory.request_file), directory)
+    return None
+
+
 def _has_current_lock(directory: EnvironmentDir, environment: Environment) -> bool:
-    if not directory.request_file.is_file():
-        return False
-    request, locked = load_request(directory.request_file), environment.record.lock.locked
-    return any(lock.metadata.locked == locked and lock.is_current(request) for lock in load_locks(directory))
+    with suppress(BadInput):
+        request = load_existing(SessionInputs(name=directory.name, parent=directory.path.parent), Silent()).request
+        return has_its_lock(environment, [lock for lock in load_locks(directory) if lock.is_current(request)])
+    return False

@@ -23,11 +23,12 @@ from envgen.locking.backend import open_backend
 from envgen.locking.changes import Change, announce_changes, build_changes, machine_changes, package_changes
 from envgen.locking.policy import LockPolicy
 from envgen.locking.select import Selection, lock_for
-from envgen.locking.summary import announce, announce_notes
+from envgen.locking.summary import announce_news, announce_notes
 from envgen.locking.update import LockUpdate, ensure_locks
 from envgen.project.locks import Lock, LockMetadata
-from envgen.resolve.explain import Target, driver_warnings
+from envgen.resolve.explain import driver_warnings
 from envgen.resolve.packages import normalise
+from envgen.resolve.target import Target
 from envgen.session.loading import load_existing, read_locks
 from envgen.session.machines import Machines
 from envgen.session.planning import explain_holding_back
@@ -42,11 +43,11 @@ class Updated(Struct, frozen=True, kw_only=True):
     prefix: Path
     target: Target
     dry_run: bool
-    #: Whether the environment was, or would be, rebuilt.
+    #: Whether the environment was, or would be, changed.
     changed: bool
     changes: tuple[Change, ...]
     download_bytes: int
-    #: Packages that were installed by hand, and that a rebuilt environment does not have.
+    #: Packages that were installed by hand, and that the environment no longer has.
     lost: tuple[str, ...]
     #: The lock directories that are written.
     written: tuple[Path, ...]
@@ -67,7 +68,7 @@ class _EarlierState(Struct, frozen=True):
 
 
 def update(**options: Unpack[UpdateOptions]) -> Updated:
-    """Detect again, take the best build, rebuild and verify. Other versions stay unless they are to be upgraded."""
+    """Detect again, take the best build, install and verify. Other versions stay unless they are to be upgraded."""
     progress = start(options, UpdateOptions)
     session = load_existing(session_inputs(options), progress)
     unpinned = _locked_names(session, options.get("upgrade_packages", ()))
@@ -79,16 +80,18 @@ def update(**options: Unpack[UpdateOptions]) -> Updated:
     with open_destination(session, policy) as destination:
         session, machines = detect_machines(session, destination)
         context = replace(install_context(session, destination, machines), upgrading=upgrades_any, unpinned=unpinned)
+        if upgrade:
+            context = replace(context, preferred={})
         lock_policy = replace(lock_policy, installed=_installed_lock_names(destination))
         with open_backend(context) as backend:
             lock_update = ensure_locks(session, backend, machines, lock_policy)
             selection, result = _announce(session, lock_update, destination, machines)
             if options.get("dry_run"):
                 inspection = inspect(session, selection.lock, destination, machines, backend)
-                lost = warn_of_losses(inspection, selection.lock, progress) if inspection.must_rebuild else ()
-                return replace(result, changed=inspection.must_rebuild, lost=lost)
+                lost = warn_of_losses(inspection, selection.lock, progress) if inspection.must_change else ()
+                return replace(result, changed=inspection.must_change, lost=lost)
             installed = install(session, selection.lock, destination, machines, backend)
-        proven = verify_installed(session, installed, selection, machines, policy)
+        proven = verify_installed(session, installed, selection, machines, destination)
         created = save(session, lock_update, proven, destination, machines)
     finish(proven)
     return replace(
@@ -126,12 +129,14 @@ def _announce(
 ) -> tuple[Selection, Updated]:
     """Report what changes and why. Return the lock to install, and the result as far as it is known."""
     host = machines.own[0]
-    selection = select_to_install(session, lock_update, machines)
+    selection = select_to_install(session, lock_update, machines, destination)
     earlier = _earlier_state(session, destination.present, host)
     changes = _changes(earlier, host, selection.lock) if earlier else []
     selection = replace(selection, target=_explained(session, selection, machines, earlier, changes))
     announce_changes(changes, session.progress)
-    announce(selection, session.progress)
+    # After a change of the machine, the reasons for the build are news even if it stays.
+    is_same_machine = destination.present and not any(change.kind == "machine" for change in changes)
+    announce_news(selection, earlier.lock if earlier and is_same_machine else None, session.progress)
     announce_notes(lock_update.notes, session.progress)
 
     current_paths = {lock.path for lock in lock_update.current}

@@ -15,7 +15,7 @@ from msgspec import Struct
 from packaging.utils import canonicalize_name
 
 from envgen.host.libraries import with_driver_directories
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.system.answers import find_answer
 from envgen.verification.script import render_script
 from envgen.versions import release_of

@@ -8,8 +8,8 @@ from envgen.host.model import Gpu, Host
 from envgen.locking.policy import LockPolicy, NoteKind, Outcome, decide, locks_to_prune, summarise
 from envgen.matrix.builds import Build
 from envgen.project.locks import Lock, LockMetadata, request_hash, text_hash
-from envgen.resolve.explain import Target
 from envgen.resolve.request import Request
+from envgen.resolve.target import Target
 from envgen.session.machines import Machines
 
 REQUEST = Request("pip")

@@ -5,7 +5,7 @@ import pytest
 
 from envgen.host import cuda, driver
 from envgen.host.reports import parse_report
-from envgen.resolve.explain import Target
+from envgen.resolve.target import Target
 from envgen.verification.report import Verification
 from envgen.verification.script import render_script
 

@@ -17,7 +17,6 @@ from envgen.backends.conda.rattler_errors import Unsolvable
 from envgen.backends.conda.request import channel_names, preferred_files, solve_like, with_condarc_channels
 from envgen.backends.conda.solver import Problem, virtual_packages
 from envgen.backends.protocol import Constrained, LockedFiles, Unavailable
-from envgen.environments import guards
 from envgen.errors import LockFailed, SourceFailed
 from envgen.lockfiles.conda_lock import CondaPackage, preload, read_lock
 from envgen.matrix.builds import Build, for_python
@@ -84,13 +83,16 @@ class CondaBackend(CondaBackendBase):
         sass = self._supported_architectures(candidate.build, packages)
         return replace(locked, files={**files, **locked.files}, sass=sass)
 
-    def _finish_install(self, lock: Lock, prefix: Path) -> None:
+    def _install_wheels(self, lock: Lock, prefix: Path) -> None:
+        """Do nothing: this backend has none."""
+
+    def _pins(self, lock: Lock) -> list[str]:
         family = (*TORCH_PARTS, *self._matrix.companion_names)
         pins = []
         for package in read_lock(lock).packages:
             if package.name.removesuffix("-cpu") in family:
                 pins.append(f"{package.name} {package.version} {package.build}")
-        guards.pin_in_conda(prefix, pins)
+        return pins
 
     def _specs(self, candidate: Candidate) -> list[str]:
         specs = [*core_specs(candidate, self._matrix), *self._users_specs(candidate), "pip"]

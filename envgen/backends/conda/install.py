@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +16,17 @@ from envgen.backends.conda.rattler import RattlerFailed, conda_cache
 from envgen.backends.conda.rattler_errors import install_error, may_be_damaged_cache
 from envgen.backends.conda.solver import CondaEngine, relocated
 from envgen.environments.conda import through_cmd
+from envgen.environments.patch import existing_files, move_files
 from envgen.errors import InstallFailed, SourceFailed
+from envgen.inventory import CONDA
 from envgen.lockfiles.conda_lock import CondaLock, CondaPackage
+from envgen.package_files import files_of_packages
 from envgen.sources.addresses import local_path
 from envgen.sources.channels import Channel
 from envgen.sources.downloads import LockedFile
 from envgen.sources.pages import as_published
 from envgen.sources.transfer import DownloadCandidate
+from envgen.system.files import scratch_directory
 from envgen.system.space import check_space
 from envgen.text import size_text
 
@@ -52,6 +56,22 @@ def install_packages(engine: CondaEngine, lock: CondaLock, staging: Path, prefix
             shutil.rmtree(staging, ignore_errors=True)
     _record_channel_urls(archives, staging)
     (staging / "conda-meta" / "history").write_text(_history(lock), encoding="utf-8")
+
+
+def stage_packages(engine: CondaEngine, lock: CondaLock, names: Collection[str], staging: Path, prefix: Path) -> bool:
+    """Add some of the lock's packages to `staging`. Return False if one has a script, which cannot be undone."""
+    # rattler lays out a noarch package for the Python that it is installed with.
+    packages = tuple(package for package in lock.packages if package.name in (*names, "python"))
+    part = msgspec.structs.replace(lock, packages=packages, download_bytes=0)
+    with scratch_directory(staging.parent) as scratch:
+        linked = scratch / "linked"
+        install_packages(engine, part, linked, prefix)
+        if any(_post_link_command(package, linked) for package in packages if package.name in names):
+            return False
+        keys = files_of_packages(linked, {CONDA + name for name in names})
+        move_files(existing_files(linked, keys), linked, staging)
+    (staging / "conda-meta" / "history").write_text(_history(lock), encoding="utf-8")
+    return True
 
 
 def fetch_packages(engine: CondaEngine, lock: CondaLock, packages: Sequence[CondaPackage]) -> None:
@@ -100,6 +120,8 @@ def _announce_download(engine: CondaEngine, lock: CondaLock, staging: Path) -> N
     if all(any(cache.files_with_hash([package.sha256])) or _is_unpacked(package) for package in lock.packages):
         return
     size = lock.download_bytes
+    if not size:
+        return
     engine.progress.step("Download", f"up to {size_text(size)} of conda packages")
     check_space(size, cache.root, size * _UNPACKED_PER_BYTE, _unpacked_cache(), staging)
 

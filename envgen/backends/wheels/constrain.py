@@ -39,6 +39,7 @@ class UserPackages(Struct, frozen=True):
     provided: Mapping[str, str]
     preferred: Mapping[str, str]
     late_torch: LateTorch | None
+    constraints: Sequence[str]
 
 
 def constrain_plan(plan: Plan, packages: UserPackages, solver: Solver) -> Constrained:
@@ -108,7 +109,9 @@ def _constrain_on_one_python(plan: Plan, packages: UserPackages, solver: Solver)
 
     def solve(lower_bounds: LowerBounds, preferred: Mapping[str, str]) -> dict[str, str]:
         bounds = [f"{name}>={version.public}" for name, version in lower_bounds.items()]
-        bounded = replace(problem, constraints=[*problem.constraints, *bounds], preferred=preferred)
+        bounded = replace(
+            problem, constraints=[*problem.constraints, *packages.constraints, *bounds], preferred=preferred
+        )
         return {entry.name: entry.version for entry in solver.solve(bounded) if entry.version}
 
     preferred = {**packages.preferred, **_usual_versions(best.build, plan)}

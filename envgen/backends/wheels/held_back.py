@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from envgen.backends.wheels.constrain import allowed_releases
+from envgen.backends.wheels.limits import Limits
 from envgen.backends.wheels.solver import Solver, WheelProblem
 from envgen.backends.wheels.uv_output import NoSolution
 from envgen.errors import LockFailed
@@ -20,8 +20,7 @@ from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.rules import within
 from envgen.sources.indexes import RUNTIME
-from envgen.sources.pages import Link
-from envgen.text import join_words
+from envgen.text import join_first, join_words
 
 
 def held_back_warnings(
@@ -30,28 +29,32 @@ def held_back_warnings(
     candidate: Candidate,
     problem: WheelProblem,
     solver: Solver,
+    is_python_pinned: bool,
 ) -> list[str]:
-    """Return a warning for each package that is behind, unless it has the version that the problem prefers."""
+    """Return a warning for each package that is behind, unless the user has chosen its version or what limits it."""
     solved = {entry.name: entry.version for entry in entries}
+    limits = Limits(entries, solver.catalog, problem.index, problem.fixed)
     warnings = []
     for package in packages:
         name = package.name or ""
         version = solved.get(name)
         if not version or package.text in STARTER_PACKAGES or problem.preferred.get(name) == version:
             continue
-        newest = max(allowed_releases(package, problem.index.files(name)), default=None)
-        if not newest or newest <= Version(version):
+        files = problem.index.files(name)
+        newest = max(allowed_releases(package, files), default=Version(version))
+        usable = max(allowed_releases(package, files, problem.index.target), default=Version(version))
+        if usable > Version(version):
+            newest = usable
+            reason = (
+                _reason_from_matrix(name, newest, candidate, problem)
+                or next(limits.from_dependents(name, newest), None)
+                or next(limits.from_dependencies(name, newest), None)
+                or _reason_from_solver(package, newest, entries, problem, solver)
+            )
+        elif newest > Version(version) and not is_python_pinned:
+            reason = f"{limits.from_python(name, newest)}; --python chooses another"
+        else:
             continue
-        # If the Python alone rules out the newest, something else may hold the package further back.
-        for_python = [link for link in problem.index.files(name) if _allows_python(link, candidate.python)]
-        reachable = max(allowed_releases(package, for_python), default=newest)
-        if reachable > Version(version):
-            newest = reachable
-        reason = (
-            _reason_from_matrix(name, newest, candidate, problem)
-            or _reason_from_python(problem.index.files(name), newest, candidate.python)
-            or _reason_from_solver(package, newest, entries, problem, solver)
-        )
         reason = reason[:1].lower() + reason[1:]
         warnings.append(f"{name} is locked at {version}, not the newest ({newest}): {reason}.")
     return warnings
@@ -72,20 +75,6 @@ def _reason_from_matrix(name: str, newest: Version, candidate: Candidate, proble
     return None
 
 
-def _reason_from_python(links: Sequence[Link], newest: Version, python: str) -> str | None:
-    files = [link for link in links if link.version == newest]
-    if any(_allows_python(link, python) for link in files):
-        return None
-    return f"that needs Python{files[0].requires_python}, and this is Python {python}"
-
-
-def _allows_python(link: Link, python: str) -> bool:
-    try:
-        return SpecifierSet(link.requires_python or "").contains(python if python.count(".") == 2 else f"{python}.99")
-    except InvalidSpecifier:
-        return True
-
-
 def _reason_from_solver(
     package: UserRequirement,
     newest: Version,
@@ -103,7 +92,8 @@ def _reason_from_solver(
         runtime = [entry for entry in entries if "torch" in entry.via and RUNTIME.fullmatch(entry.name)]
         if pins := [entry.requirement for entry in runtime if error.report.blames(entry.name, f"=={entry.version}")]:
             return f"this torch pins {join_words(pins)}, and later releases need another"
-        return error.report.reason.removesuffix(f" and you require {pin}")
+        others = [entry.name for entry in entries if entry.name != package.name and error.report.names(entry.name)]
+        return f"that cannot be solved together with {join_first(others, 3) or 'the other packages'}"
     except LockFailed:
         return "that one does not build"
     return "another package's newest version needs that"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import urldefrag
@@ -18,28 +18,31 @@ from envgen.backends.wheels.preload import install_hook
 from envgen.backends.wheels.sdist import SdistBuilds
 from envgen.backends.wheels.uv import run_uv, uv_cache, uv_error
 from envgen.backends.wheels.uv_output import Outcome, build_announcement
+from envgen.environments.patch import files_under
 from envgen.errors import InstallFailed
+from envgen.inventory import site_directories
 from envgen.lockfiles.requirements import LockedRequirement, all_entries
 from envgen.project.locks import Lock
 from envgen.sources.index_selector import RUNTIME, IndexSelector
 from envgen.system.files import remove_path, scratch_directory
 from envgen.system.space import check_space
-from envgen.text import join_first, size_text
+from envgen.text import join_first, read_or_empty, size_text
 
 # torch 2.16.0's 3.2 GB of wheels unpack to 5.6 GB, and older releases are alike.
 _UNPACKED_PER_BYTE = 1.9
 
 
 class WheelInstaller:
-    """Installs the wheels of one lock."""
+    """Installs the wheels of one lock, or `only` the entries with these keys."""
 
-    def __init__(self, lock: Lock, selector: IndexSelector, context: Context) -> None:
+    def __init__(self, lock: Lock, selector: IndexSelector, context: Context, only: Collection[str] | None) -> None:
         self._selector = selector
         self._cache = selector.downloads.cache
         self._progress = context.progress
         self._finder = WheelFinder(lock, selector)
         prebuilt = context.bundled.prebuilt
-        entries = [prebuilt.get(entry.requirement, entry) for entry in all_entries(lock.files)]
+        wanted = [entry for entry in all_entries(lock.files) if only is None or entry.key in only]
+        entries = [prebuilt.get(entry.requirement, entry) for entry in wanted]
         self._hashed = [entry for entry in entries if entry.hashes]
         self._unhashed = [entry for entry in entries if not entry.hashes]
         self._preload = lock.metadata.preload
@@ -47,13 +50,30 @@ class WheelInstaller:
 
     def install(self, python: Path, prefix: Path, size: int) -> None:
         """Install and check the packages. `size` is the download with an empty cache."""
-        target_options = ["--python", str(python)]
-        self._install_hashed(target_options, prefix, size)
+        self._install(["--python", str(python)], prefix, size)
+        if self._preload:
+            install_hook(self._preload, site_directories(prefix))
+
+    def stage(self, python: Path, staging: Path, size: int) -> None:
+        """Install and check the packages in a directory of their own. Their scripts start `python`."""
+        if not (self._hashed or self._unhashed):
+            return
+        target_options, scaffold = ["--python", str(python), "--prefix", str(staging)], []
+        # The scripts of a relocatable environment find their Python by a relative path, so it must lie beside them.
+        if "relocatable = true" in read_or_empty(python.parent.parent / "pyvenv.cfg"):
+            arguments = ["venv", "--no-project", "--relocatable", "--python", str(python), str(staging)]
+            self._require_success(run_uv(arguments, self._selector.sources.network))
+            target_options, scaffold = ["--python", str(staging)], files_under(staging)
+        self._install(target_options, staging, size)
+        for path in (*scaffold, ".lock"):
+            remove_path(staging / path)
+
+    def _install(self, target_options: Sequence[str], prefix: Path, size: int) -> None:
+        if self._hashed:
+            self._install_hashed(target_options, prefix, size)
         self._install_unhashed(self._unhashed, target_options)
         self._progress.working("Checking the installed files")
         self._repair(target_options, prefix)
-        if self._preload:
-            install_hook(self._preload, prefix)
 
     def fetch(self, python: Path, staging: Path, size: int) -> None:
         """Fill the caches, by installing into a directory that is thrown away."""
@@ -88,6 +108,8 @@ class WheelInstaller:
         if missing := self._install_from_uv_cache(not_on_disk, options):
             due = self._announce_download(missing, files, destination, size)
             files |= self._finder.fetch(missing, due)
+        if not files:
+            return files, Outcome(0, "", "")
         self._progress.working("Installing wheels")
         return files, self._install_files(files, options)
 
@@ -237,7 +259,7 @@ class WheelInstaller:
 def index_variables(selector: IndexSelector) -> dict[str, str]:
     """Return the variables that name this machine's indexes and find-links pages to uv."""
     variables = {
-        "UV_INDEX": " ".join(selector.private_indexes),
+        "UV_INDEX": " ".join(url for url in selector.private_indexes if selector.may_supply(url, "")),
         "UV_DEFAULT_INDEX": selector.main_index or "",
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in selector.find_links_pages),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from envgen.backends.wheels.compiled_entries import compiled_entries
 from envgen.backends.wheels.constrain import UserPackages, constrain_plan, explain_caps
 from envgen.backends.wheels.extensions import ExtensionFiles
 from envgen.backends.wheels.find import WheelSearch, unconditional_dependencies
+from envgen.backends.wheels.groups import dev_only
 from envgen.backends.wheels.held_back import held_back_warnings
 from envgen.backends.wheels.lock_text import LockWriter, WheelSolution
 from envgen.backends.wheels.prebuilt import preferring_prebuilt
@@ -24,7 +26,7 @@ from envgen.backends.wheels.solver import FindPython, Solver, WheelProblem
 from envgen.backends.wheels.target import target_python
 from envgen.backends.wheels.uv_output import NoSolution
 from envgen.errors import LockFailed
-from envgen.lockfiles.requirements import COMPILED_FILE, LOCK_FILE, LockedRequirement, versions_in
+from envgen.lockfiles.requirements import COMPILED_FILE, HASHED_FILES, LockedRequirement, versions_in
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
 from envgen.resolve.packages import UserRequirement, marker_applies
@@ -79,6 +81,7 @@ class WheelLocker:
             wanted_newest=wanted_newest,
             provided=provided,
             preferred=self._kept_versions(earlier),
+            constraints=self._context.request.constraints,
         )
         return constrain_plan(plan, packages, self._solver)
 
@@ -111,17 +114,20 @@ class WheelLocker:
             candidate,
             replace(problem, preferred=preferring_prebuilt({**kept, **borrowed}, extensions.prebuilt)),
             self._solver,
+            is_python_pinned=bool(re.fullmatch(r"(==)?[\d.*]+", self._context.request.python or "")),
         )
         solution = WheelSolution(
-            entries, files, _on_pytorch_index(candidate, files, tritons, extensions), reviewed.packages.preload
+            entries=[*entries, *self._request.project_entries(entries)],
+            files=files,
+            on_pytorch_index=_on_pytorch_index(candidate, files, tritons, extensions),
+            preload=reviewed.packages.preload,
+            dev_only=dev_only(entries, self._context.request, candidate, self._context.directory.root),
         )
 
         writer = LockWriter(self._context.directory, candidate, self._selector.downloads)
         locked = writer.write(solution, problem.index.target, [*warnings, *extensions.warnings, *reviewed.warnings])
         to_compile = compiled_entries(self._context, candidate, extensions, problem.index, kept)
         locked = writer.with_compiled(locked, to_compile)
-        if reviewed.is_cured:
-            locked = replace(locked, files={**locked.files, **self._request.render(candidate, is_cured=True)})
         return replace(locked, relies_on=reviewed.relies_on, gpu_packages=reviewed.packages)
 
     def _packages(self, candidate: Candidate) -> list[UserRequirement]:
@@ -149,8 +155,8 @@ class WheelLocker:
         return LateTorch(requirements, released, _target_of(candidate))
 
     def _kept_versions(self, earlier: Sequence[Lock]) -> dict[str, str]:
-        """Return the versions of earlier locks and of `prefer`, less those that are being upgraded."""
-        versions = self._context.request.preferred | _locked_versions(earlier)
+        """Return the versions of earlier locks, of `prefer` and of the run, less those that are being upgraded."""
+        versions = {**self._context.preferred, **self._context.request.preferred, **_locked_versions(earlier)}
         return {name: version for name, version in versions.items() if name not in self._context.unpinned}
 
     def _problem(
@@ -169,7 +175,9 @@ class WheelLocker:
         fixed = {**self._torch_files(candidate, tritons, index, provided), **extensions.files}
         bounds = [cap.package + cap.limit for cap in candidate.caps]
         bounds += [substitute.constraint for substitute in candidate.substitutes if substitute.constraint]
-        return WheelProblem(lines, index, fixed, provided, [*bounds, *extensions.constraints])
+        return WheelProblem(
+            lines, index, fixed, provided, [*bounds, *extensions.constraints, *self._context.request.constraints]
+        )
 
     def _torch_files(
         self,
@@ -224,7 +232,7 @@ def _target_of(candidate: Candidate) -> TargetPython:
 def _locked_versions(locks: Sequence[Lock]) -> dict[str, str]:
     texts = []
     for lock in locks:
-        texts += [lock.files.get(LOCK_FILE, ""), lock.files.get(COMPILED_FILE, "")]
+        texts += [lock.files.get(name, "") for name in (*HASHED_FILES, COMPILED_FILE)]
     return versions_in(texts)
 
 

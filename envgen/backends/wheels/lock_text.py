@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from urllib.parse import quote, unquote, urldefrag, urlsplit
 
 from msgspec import Struct
@@ -15,9 +15,12 @@ from envgen.backends.wheels.request import header_values, named_by_url
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import (
     COMPILED_FILE,
+    DEV_FILES,
+    HASHED_FILES,
     LOCK_FILE,
     PRELOAD_FILE,
     UNHASHED_FILE,
+    UNHASHED_FILES,
     LockedRequirement,
     path_of,
     relative_url,
@@ -46,6 +49,8 @@ class WheelSolution(Struct, frozen=True):
     on_pytorch_index: Sequence[str]
     #: By module, the libraries that must be loaded for it.
     preload: Mapping[str, Sequence[str]]
+    #: The keys of the entries that only the dependency groups need.
+    dev_only: Collection[str]
 
 
 class LockWriter:
@@ -60,28 +65,35 @@ class LockWriter:
     def write(self, solution: WheelSolution, target: TargetPython, warnings: Sequence[str]) -> LockedFiles:
         """Return the files of the lock. Its own warnings come after `warnings`."""
         by_url = named_by_url(self._candidate, solution.on_pytorch_index)
-        entries = [self._pinned(entry, solution, by_url) for entry in solution.entries]
-        entries.sort(key=lambda entry: (entry.name, entry.url or ""))
-        hashed = [entry for entry in entries if entry.hashes]
-        unhashed = [entry for entry in entries if not entry.hashes]
+        entries = {entry.key: self._pinned(entry, solution, by_url) for entry in solution.entries}
+        by_file: dict[str, list[LockedRequirement]] = {LOCK_FILE: []}
+        for key, entry in sorted(entries.items(), key=lambda item: (item[1].name, item[1].url or "")):
+            names = HASHED_FILES if entry.hashes else UNHASHED_FILES
+            by_file.setdefault(names[key in solution.dev_only], []).append(entry)
 
         linked = [name for name in solution.on_pytorch_index if name not in by_url]
         header = header_values(self._candidate, linked)
+        further_files = [name for name in (UNHASHED_FILE, *DEV_FILES) if name in by_file]
         texts = {
             LOCK_FILE: render_template(
-                "requirements.txt.j2", **header, entries=hashed, loose=unhashed, preload=solution.preload
+                "requirements.txt.j2",
+                **header,
+                entries=by_file[LOCK_FILE],
+                further_files=further_files,
+                preload=solution.preload,
             )
         }
+        for name in further_files:
+            values = {"name": name, "is_dev": name in DEV_FILES, "is_hashed": name in HASHED_FILES}
+            texts[name] = render_template("requirements-further.txt.j2", **header, **values, entries=by_file[name])
         if solution.preload:
             texts[PRELOAD_FILE] = render_hook(solution.preload)
-        if unhashed:
-            texts[UNHASHED_FILE] = render_template("requirements-unhashed.txt.j2", entries=unhashed)
         return LockedFiles(
             texts,
             system=_system_needed(solution, target),
             package_count=len(entries),
             download_bytes=self._download_bytes(solution),
-            warnings=(*warnings, *_sdist_warnings(solution), *map(self._unhashed_warning, unhashed)),
+            warnings=(*warnings, *_sdist_warnings(solution)),
         )
 
     def with_compiled(self, locked: LockedFiles, entries: Sequence[LockedRequirement]) -> LockedFiles:
@@ -126,10 +138,6 @@ class LockWriter:
         to_install = [links[0] for links in solution.files.values()]
         sizes = run_concurrently(lambda link: size_of(link, self._downloads), to_install, at_once=8)
         return sum(sizes.values())
-
-    def _unhashed_warning(self, entry: LockedRequirement) -> str:
-        how = "is a directory, installed in place" if entry.editable else "is pinned by its commit"
-        return f"{self._label(entry)} has no hash: it {how} ({UNHASHED_FILE})."
 
     def _label(self, entry: LockedRequirement) -> str:
         """Return the entry's name, or else its path from the project's root."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from envgen.inventory import site_directories
 from envgen.system.paths import shipped
+from envgen.text import read_or_empty
 
 _MODULE = "_envgen_preload"
+HOOK_FILES = (f"{_MODULE}.py", f"{_MODULE}.pth")
 
 
 def render_hook(libraries: Mapping[str, Sequence[str]]) -> str:
@@ -18,8 +20,17 @@ def render_hook(libraries: Mapping[str, Sequence[str]]) -> str:
     return template.replace(" = {}", f" = {json.dumps(libraries, indent=4, sort_keys=True)}", 1)
 
 
-def install_hook(libraries: Mapping[str, Sequence[str]], prefix: Path) -> None:
-    """Put the hook into the environment, as `python preload.py` does."""
-    for site in site_directories(prefix):
+def installed_hook(site: Path) -> dict[str, list[str]]:
+    """Return the libraries of the hook in this site-packages directory, if it has one."""
+    with suppress(ValueError):
+        libraries, _ = json.JSONDecoder().raw_decode(read_or_empty(site / HOOK_FILES[0]).partition(']]" = ')[2])
+        return dict(libraries)
+    return {}
+
+
+def install_hook(libraries: Mapping[str, Sequence[str]], sites: Iterable[Path]) -> None:
+    """Put the hook into these site-packages directories, as `python preload.py` does."""
+    for site in sites:
+        site.mkdir(parents=True, exist_ok=True)
         (site / f"{_MODULE}.py").write_text(render_hook(libraries), "ascii")
         (site / f"{_MODULE}.pth").write_text(f"import {_MODULE}\n", "ascii")

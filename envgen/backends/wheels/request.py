@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from envgen.backends import toolkit
 from envgen.backends.protocol import Context
 from envgen.errors import BadInput
-from envgen.lockfiles.requirements import REQUEST_FILE, request_line
+from envgen.lockfiles.requirements import REQUEST_FILE, LockedRequirement, request_line
 from envgen.matrix.builds import PYTORCH_INDEX, Extension
 from envgen.matrix.tables import load_matrix
 from envgen.project.compiled import is_torch_extension
@@ -19,6 +20,7 @@ from envgen.resolve.ranking import Candidate
 from envgen.resolve.substitutes import substituted
 from envgen.resolve.triton import with_windows_triton
 from envgen.sources import config
+from envgen.sources.addresses import local_path
 from envgen.templating import render_template
 
 _COMPILE_TOOLS = (*toolkit.BUILD_TOOLS, "packaging", "wheel")
@@ -49,7 +51,7 @@ class WheelRequest:
             package for package in self.others if _extension_name(package) not in per_build and package not in compiled
         ]
 
-    def render(self, candidate: Candidate, is_cured: bool = False) -> dict[str, str]:
+    def render(self, candidate: Candidate) -> dict[str, str]:
         """Return requirements.in, by its name."""
         on_index = pins_on_pytorch_index(candidate)
         compiled = {}
@@ -63,7 +65,6 @@ class WheelRequest:
             **header_values(candidate, on_index),
             lines=self.lines(candidate, self._directory.path / candidate.lock_name, compiled),
             prebuilt=prebuilt,
-            is_cured=is_cured,
             ambiguous=bool(named_by_url(candidate, on_index)),
         )
         return {REQUEST_FILE: text}
@@ -100,6 +101,17 @@ class WheelRequest:
             if package.path and not (root / package.path).exists():
                 raise BadInput(f"The package {package.path} is not in {root}.", "Correct the path in the request.")
         return [request_line(package, root, relative_to) for package in packages]
+
+    def project_entries(self, solved: Sequence[LockedRequirement]) -> list[LockedRequirement]:
+        """Return the entry of the request's `project`, which takes no part in the solve, if it needs one."""
+        entries = []
+        for text in self._request.replaced((self._request.project,) if self._request.project else ()):
+            path = Path(os.path.normpath(self._directory.root / text))
+            if not path.is_dir():
+                raise BadInput(f"The request's project, {text}, is not a directory.", "Correct it in envgen.toml.")
+            if not any(entry.url and local_path(entry.url) == path for entry in solved):
+                entries.append(LockedRequirement("", url=path.as_uri(), editable=True))
+        return entries
 
     def _pin_lines(self, candidate: Candidate) -> list[str]:
         lines = []

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from envgen.backends.protocol import Context
 from envgen.errors import EnvgenError
 from envgen.inventory import distributions
-from envgen.lockfiles.requirements import COMPILED_FILE, LOCK_FILE, parse_entries
+from envgen.lockfiles.requirements import COMPILED_FILE, all_entries
 from envgen.matrix.tables import load_matrix
+from envgen.project.layout import followed_file
 from envgen.project.locks import Lock
 from envgen.resolve.extensions import has_prebuilt_wheels
 from envgen.resolve.packages import normalise
@@ -35,8 +38,21 @@ def wheel_selector(context: Context) -> IndexSelector:
     from envgen.sources.http import Client
     from envgen.sources.index_selector import IndexSelector
 
-    sources = load_sources(context.mirrors, context.use_pytorch_index, context.request.indexes)
+    request = context.request
+    sources = load_sources(context.mirrors, context.use_pytorch_index, _indexes_with_logins(context))
+    limited = {url.rstrip("/"): tuple(map(normalise, names)) for url, names in request.index_packages.items()}
+    sources = replace(sources, index_packages=limited)
     return IndexSelector(sources, Downloads(Client(sources.network), context.progress), default_index)
+
+
+def _indexes_with_logins(context: Context) -> list[str]:
+    """Return the request's indexes. One that the followed project names gets the login of uv's variables."""
+    from envgen.sources.addresses import strip_credentials
+    from envgen.sources.uvconfig import indexes_with_logins
+
+    file = followed_file(context.request, context.directory)
+    with_logins = {strip_credentials(url): url for url in indexes_with_logins(file)} if file else {}
+    return [with_logins.get(url, url) for url in context.request.indexes]
 
 
 class Wheels:
@@ -67,10 +83,10 @@ class Wheels:
                 return provide_python(target.python, self._engine, self._context)
         return None
 
-    def installer(self, lock: Lock) -> WheelInstaller:
+    def installer(self, lock: Lock, only: Collection[str] | None = None) -> WheelInstaller:
         from envgen.backends.wheels.install import WheelInstaller
 
-        return WheelInstaller(lock, self.selector, self._context)
+        return WheelInstaller(lock, self.selector, self._context, only)
 
     def fetch_to_compile(self, lock: Lock) -> None:
         """Download the sources of the packages that `compile` will build."""
@@ -104,5 +120,5 @@ def has_wheels(lock: Lock, prefix: Path) -> bool:
         return normalise(f"{name}-{version}").removesuffix(own_tag)
 
     installed = {key(package.name, package.version) for package in distributions(prefix)}
-    entries = [entry for entry in parse_entries(lock.files[LOCK_FILE]) if entry.name and entry.release]
+    entries = [entry for entry in all_entries(lock.files) if entry.hashes and entry.name and entry.release]
     return all(key(entry.name, entry.release) in installed for entry in entries)

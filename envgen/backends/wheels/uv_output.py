@@ -36,14 +36,16 @@ class SolveReport(Struct, frozen=True):
 
     #: The words of its error, among which are the packages and requirements that it blames.
     terms: tuple[str, ...] = ()
-    #: The first step of its reasoning, on one line, to show to the user.
-    reason: str = ""
     has_unknown_package: bool = False
     blames_python: bool = False
 
     def mentions(self, name: str) -> bool:
         """Return whether the error has the name, alone or as part of another."""
         return any(name in term for term in self.terms)
+
+    def names(self, package: str) -> bool:
+        """Return whether the error quotes a version or a bound of the package."""
+        return any(re.match(rf"{re.escape(package)}(\[.*\])?[<>=!~]", term) for term in self.terms)
 
     def blames(self, package: str, specifier: str) -> bool:
         """Return whether the error quotes this specifier of the package."""
@@ -88,10 +90,8 @@ class Outcome(Struct, frozen=True):
     @property
     def solve_report(self) -> SolveReport:
         complaint = _MARKER.sub("", self.complaint)
-        reasoning = " ".join(complaint.splitlines()[1:])
         return SolveReport(
             terms=tuple(complaint.split()),
-            reason=reasoning.partition(", we can conclude")[0][:300],
             has_unknown_package="not found in the package registry" in complaint,
             blames_python=bool(_WRONG_PYTHON.search(complaint)),
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from envgen.diagnosis import remedies
 from envgen.diagnosis.case import Case
+from envgen.diagnosis.cures import extended
 from envgen.diagnosis.messages import NO_CUDA, REBUILD, XFORMERS_ON_CPU
 from envgen.diagnosis.registry import Evidence, fault
 from envgen.matrix.builds import CPU
@@ -45,7 +46,7 @@ def _cpu_only(case: Case) -> Iterator[Evidence]:
         return
     if has_unwanted_cpu_build(case):
         message = f"torch {torch.version} is a CPU build, which cannot use a GPU."
-        remedy = remedies.rebuild(case) + remedies.replace_in_place(case)
+        remedy = extended(remedies.rebuild(case), remedies.replace_in_place(case))
         yield Evidence((*torch.evidence, f"the machine is {case.host}"), message, remedy)
     elif torch.build.accelerator.is_cpu and case.host.gpus:
         message = "This is a CPU build, as requested."

@@ -14,6 +14,7 @@ from envgen.importing.markers import all_of, from_selector
 from envgen.importing.model import MAX_ENTRIES, MAX_LINE, CondaEntry, Contents, FileFormat, Line, OptionalSets
 from envgen.importing.names import kind_of
 from envgen.importing.secrets import clipped, without_secrets, without_token
+from envgen.resolve.variables import check_variables
 from envgen.text import check_yaml_size
 
 _YAML = re.compile(r"""^[^\S\n]*\{? *["']?(name|channels|dependencies)["']? *:|^[\w-]+: *[&\[]""", re.M | re.I)
@@ -119,11 +120,23 @@ class _EnvironmentReader:
         elif name == "prefix":
             contents.note(self._line(key, f"prefix: {_text(value)}"), "dropped", "a directory on the author's machine")
         elif name == "variables" and isinstance(value, yaml.MappingNode):
-            # Only the names, because the values may be secret.
-            for variable, _ in value.value:
-                contents.note(self._line(variable), "dropped", "a request sets no variables; set it in your shell")
+            for variable, text in value.value:
+                self._read_variable(variable, _text(text))
         else:
             contents.note(self._line(key), "dropped", "a request has no such setting")
+
+    def _read_variable(self, key: yaml.Node, value: str) -> None:
+        """Report only the name, because the value may be secret."""
+        contents, line = self._contents, self._line(key)
+        if contents.followed is None:
+            contents.note(line, "dropped", "its value may be secret; set it under [variables], or in your shell")
+            return
+        try:
+            check_variables({line.text: value})
+        except BadInput:
+            contents.warn(line, "left out", "envgen writes no such variable into a file; set it in your shell")
+        else:
+            contents.followed.variables[line.text] = value
 
     def _note_channel(self, line: Line) -> None:
         if "://" in line.text:
@@ -139,7 +152,7 @@ class _EnvironmentReader:
 
     def _selector_marker(self, line: Line, node: yaml.Node) -> str:
         """Return the marker for a comment such as `# [osx]` after the node, which conda-lock reads."""
-        selector = _SELECTOR.match(str(node.end_mark.buffer), node.end_mark.pointer)
+        selector = _SELECTOR.match(str(node.end_mark.buffer), node.end_mark.pointer or 0)
         if not selector:
             return ""
         marker = from_selector(selector[1])

@@ -93,7 +93,7 @@ class RequirementsReader:
         elif name in _EDITABLE_OPTIONS:
             self._contents.pip.append(PipEntry(line, value, editable=True, marker=self.marker))
         else:
-            self._contents.indexes.append(IndexEntry(line, value))
+            self._contents.indexes.append(IndexEntry(line, value, is_default=name in ("-i", "--index-url")))
 
     def include(self, line: Line, target: str, constraint: bool = False) -> None:
         """Read the file that `line` refers to, unless it has been read already."""

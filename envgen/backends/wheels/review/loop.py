@@ -31,8 +31,6 @@ class Reviewed(Struct, frozen=True, kw_only=True):
     problem: WheelProblem
     #: The packages whose version a cure has limited.
     limited: frozenset[str]
-    #: Whether a plain solve of the request would give another environment.
-    is_cured: bool
     packages: GpuPackages
     warnings: tuple[str, ...]
 
@@ -91,7 +89,6 @@ def _conclude(solution: Solution, applied: Sequence[Cure]) -> Reviewed:
         relies_on=solution.relies_on,
         problem=solution.problem,
         limited=limited,
-        is_cured=bool(applied or dropped or packages.preload),
         packages=packages,
         warnings=(*left_on_cpu.values(), *warnings, *shared_library_warnings(solution, dropped)),
     )

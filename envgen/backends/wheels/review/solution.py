@@ -94,7 +94,7 @@ class Solution:
     @cached_property
     def requested(self) -> set[str]:
         """The names that the request has, also those that it gives only by a path or a URL."""
-        by_location = {name for name, entry in self.entries.items() if entry.url and not _dependents(entry)}
+        by_location = {name for name, entry in self.entries.items() if entry.url and not entry.dependents}
         return by_location | {package.name for package in self.packages if package.name}
 
     @cached_property
@@ -149,9 +149,9 @@ class Solution:
         """Return the package's name and version, and for a dependency what needs it."""
         entry = self.entries[name]
         label = f"{name} {entry.release}"
-        if name in self.requested or not _dependents(entry):
+        if name in self.requested or not entry.dependents:
             return label
-        return f"{label} (for {join_first(_dependents(entry))})"
+        return f"{label} (for {join_first(entry.dependents)})"
 
     def holding_requested(self) -> tuple[str, ...]:
         """Return constraints that keep the requested packages where they are."""
@@ -200,8 +200,3 @@ class Solution:
 
 def _is_pure(wheel: Link) -> bool:
     return all(tag.platform == "any" for tag in wheel.tags)
-
-
-def _dependents(entry: LockedRequirement) -> list[str]:
-    """Return the packages that need the entry. Its `via` also has options with their files, as `-c constraints.txt`."""
-    return [name for name in entry.via if not name.startswith("-") and not name.endswith(".txt")]

@@ -6,11 +6,12 @@ import re
 
 from envgen.errors import BadInput
 from envgen.importing.formats.pyproject.reader import DependencyReader
+from envgen.importing.formats.pyproject.settings import read_settings, with_uv_toml
 from envgen.importing.formats.pyproject.shapes import check_shape
 from envgen.importing.formats.pyproject.tables import Pyproject, table_at
 from envgen.importing.formats.pyproject.unused import report_unused
 from envgen.importing.model import Contents, FileFormat, OptionalSets
-from envgen.text import read_toml
+from envgen.text import parse_toml
 
 _TOML = re.compile(
     r"""^[^\S\n]*(\[\[? *["']?[A-Za-z][^\n,]*\] *(#.*)?$|(project|tool)(\.[\w.-]+)? *= *["'{\[])""", re.M
@@ -23,8 +24,10 @@ def _recognizes(text: str) -> bool:
 
 
 def _read(contents: Contents, text: str, optional: OptionalSets) -> None:
-    data = read_toml(contents.origin)
+    data = parse_toml(text, contents.origin)
     check_shape(contents.origin, data)
+    if contents.followed:
+        data = with_uv_toml(contents.origin, data)
     if not ("project" in data or "dependency-groups" in data or "poetry" in table_at(data, "tool")):
         raise BadInput(
             f"{contents.origin} has neither [project] nor [tool.poetry], so it lists no dependencies.",
@@ -33,7 +36,10 @@ def _read(contents: Contents, text: str, optional: OptionalSets) -> None:
     pyproject = Pyproject(contents.origin, text, data)
     reader = DependencyReader(contents, pyproject)
     reader.read(optional)
-    report_unused(contents, pyproject, reader.chosen)
+    if contents.followed:
+        read_settings(contents.followed, pyproject, data)
+    else:
+        report_unused(contents, pyproject, reader.chosen)
 
 
 FORMAT = FileFormat(description="a Python project", recognizes=_recognizes, read=_read, is_project=True)

@@ -6,6 +6,8 @@ import re
 
 from envgen.errors import BadInput
 from envgen.importing.formats.pyproject import poetry
+from envgen.importing.formats.pyproject.exported import is_exported_line, is_exported_marker
+from envgen.importing.formats.pyproject.settings import workspace_member
 from envgen.importing.formats.pyproject.tables import (
     REQUIREMENT_HEAD,
     Item,
@@ -61,7 +63,8 @@ class DependencyReader:
         #: The sets that are being read, the outermost first.
         self._open: list[SetKey] = []
         self._steps = 0
-        self._used_indexes: set[str] = set()
+        #: By an index's name, the packages that come from it.
+        self._used_indexes: dict[str, list[str]] = {}
 
     def read(self, optional: OptionalSets) -> None:
         contents = self._contents
@@ -77,7 +80,9 @@ class DependencyReader:
         for key in requested:
             self._read_set(key)
         for text in as_list(pyproject.uv.get("constraint-dependencies")):
-            contents.pip.append(PipEntry(pyproject.line(text), text, constraint=True))
+            # A request that followed its own exported pins could never move on.
+            if not (contents.followed and is_exported_line(text)):
+                contents.pip.append(PipEntry(pyproject.line(text), text, constraint=True))
         self._read_indexes()
 
     def _count_step(self) -> None:
@@ -149,7 +154,7 @@ class DependencyReader:
             marker = all_of(line, poetry.marker(line, table), *markers)
         except ValueError as error:
             raise line.error("has a version that Poetry does not define, or a very long one") from error
-        self._used_indexes.add(table.get("source", ""))
+        self._used_indexes.setdefault(table.get("source", ""), []).append(normalise(name))
         contents.pip.append(PipEntry(line, text, editable=bool(table.get("develop")), marker=marker))
 
     def _read_requirement(self, text: str, markers: Markers) -> None:
@@ -182,10 +187,13 @@ class DependencyReader:
         source_markers = []
         for source in self._pyproject.uv_sources.get(normalise(head[1]), []):
             self._count_step()
-            if not self._is_for_chosen_sets(source):
-                continue
-            self._used_indexes.add(source.get("index", ""))
             marker = source.get("marker", "").strip()
+            if not self._is_for_chosen_sets(source) or (contents.followed and is_exported_marker(marker)):
+                continue
+            self._used_indexes.setdefault(source.get("index", ""), []).append(normalise(head[1]))
+            if contents.followed and source.get("workspace"):
+                member = workspace_member(self._pyproject, normalise(head[1]))
+                source = {"path": member} if member else source
             if source.get("workspace"):
                 contents.warn(line, "left out", "a member of the workspace; add its directory with `envgen add`")
                 source_markers.append(marker)
@@ -208,10 +216,12 @@ class DependencyReader:
                 continue
             line = pyproject.line(index["url"].strip())
             is_explicit = index.get("explicit") or index.get("priority") == "explicit"
-            if is_explicit and index.get("name") not in self._used_indexes:
+            if is_explicit and not (index.get("name") and index["name"] in self._used_indexes):
                 contents.note(line, "dropped", "no chosen package comes from this index")
             else:
-                contents.indexes.append(IndexEntry(line, line.text))
+                packages = tuple(sorted(set(self._used_indexes[index["name"]]))) if is_explicit else ()
+                is_default = bool(index.get("default")) and not is_explicit
+                contents.indexes.append(IndexEntry(line, line.text, is_default, packages))
         for key in ("index-url", "extra-index-url", "find-links"):
             for url in as_list(pyproject.uv.get(key)):
-                contents.indexes.append(IndexEntry(pyproject.line(url), url.strip()))
+                contents.indexes.append(IndexEntry(pyproject.line(url), url.strip(), is_default=key == "index-url"))

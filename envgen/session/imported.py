@@ -14,7 +14,7 @@ from envgen.importing.model import Contents, ImportChange, Line
 from envgen.importing.reading import last_commit_date, read_file
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
-from envgen.project.layout import check_name
+from envgen.project.layout import check_name, find_environment_dir
 from envgen.resolve.constraints import parse_request
 from envgen.resolve.request import Request
 from envgen.session.loading import SessionInputs, apply_defaults, load_session
@@ -54,8 +54,15 @@ def load_imported(
     """Start a session whose request is converted from what was found, and report the conversion."""
     changes = inputs.changes
     name = _environment_name(contents, inputs)
-    inputs = replace(inputs, name=name, changes=replace(changes, bare=False, nearest=False))
+    if name is None and find_environment_dir(None, inputs.parent) is None:
+        raise BadInput("There is no environment here yet, and no name for a new one.", "Pass --name pytorch_gpu.")
+    inputs = replace(inputs, name=name, changes=replace(changes, bare=False, nearest=False, extras=(), with_groups=()))
     session = load_session(inputs, progress)
+    if session.followed:
+        raise BadInput(
+            f"{session.directory.name!r} follows {session.request.follows}, and takes no copy of a file.",
+            "Pass another --name. Or run `envgen create`, with --follow FILE for another file.",
+        )
     saved = session.saved_request
     path = session.directory.request_file
     if path.resolve() == contents.origin.resolve():

@@ -1,0 +1,46 @@
+"""Which checks a change in place can affect."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from envgen.dependencies import dependency_names, reachable, reversed_edges
+from envgen.environments.patch import Patch, files_under
+from envgen.environments.registry import Environment
+from envgen.inventory import CONDA, distributions
+from envgen.matrix.tables import load_matrix
+from envgen.verification.report import Verification
+
+#: Python runs these at every start. The files of an editable install only extend the search path.
+_STARTUP_FILE = re.compile(r".*-packages/((?!_*editable|_[\w-]+\.pth)[^/]+\.pth|(site|user)customize\.py)")
+#: torch imports it without declaring so.
+_UNDECLARED = "numpy"
+
+
+def reaches_everything(patch: Patch, outgoing: Collection[str], keys: Collection[str]) -> bool:
+    """Return whether the change can affect packages that do not depend on what it changes."""
+    # Conda's libraries are shared by all packages.
+    if any(key.startswith(CONDA) for key in keys):
+        return True
+    return any(map(_STARTUP_FILE.fullmatch, (*outgoing, *files_under(patch.new))))
+
+
+def affected_packages(environment: Environment, touched: Collection[str], last: Verification) -> set[str] | None:
+    """Return the touched packages and those that may import one, or None if torch or a companion is among them."""
+    family = load_matrix().family
+    # These import what their extras name, if it is installed.
+    computing = {*family, *(check.package for check in last.checks if check.name.startswith("kernel:"))}
+    edges = {}
+    for distribution in distributions(environment.prefix):
+        edges[distribution.name] = dependency_names(distribution, with_extras=distribution.name in computing)
+    affected = reachable(touched, reversed_edges(edges))
+    return None if affected.intersection([*family, _UNDECLARED]) else affected
+
+
+def with_earlier_checks(new: Verification, last: Verification, obsolete: Collection[str]) -> Verification:
+    """Return the last report with the new checks, in place of those of the `obsolete` packages."""
+    earlier = [replace(check, from_earlier_run=True) for check in last.checks if check.package not in obsolete]
+    return replace(last, checks=(*earlier, *new.checks))
