@@ -87,7 +87,7 @@ def revert_patch(patch: Patch, kept: Path) -> list[str]:
 def _withdraw(patch: Patch, kept: Path) -> list[str]:
     """Take the staged files out of the environment again. Return those that were edited there, which are kept."""
     started = patch.incoming_file.stat().st_mtime_ns
-    incoming = map(os.fsdecode, msgspec.json.decode(patch.incoming_file.read_bytes(), type=list[bytes]))
+    incoming = list(map(os.fsdecode, msgspec.json.decode(patch.incoming_file.read_bytes(), type=list[bytes])))
     arrived = {path_key(path) for path in incoming if not os.path.lexists(patch.new / path)}
     paths = existing_files(patch.prefix, arrived)
     edited = []
@@ -96,7 +96,7 @@ def _withdraw(patch: Patch, kept: Path) -> list[str]:
             edited.append(path)
     move_files(edited, patch.prefix, kept)
     move_files(set(paths) - set(edited), patch.prefix, patch.new)
-    _remove_emptied(patch.prefix, paths)
+    _remove_emptied(patch.prefix, incoming)
     return edited
 
 

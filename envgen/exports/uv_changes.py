@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envgen.lockfiles.requirements import HASHED_FILES, all_entries
+from envgen.lockfiles.requirements import all_entries
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
@@ -34,7 +33,7 @@ def added_to(lock: Lock) -> list[str]:
 
     libraries = {Requirement(row.wheel).name for row in load_matrix().nvidia_libraries}
     for locked in all_entries(lock.files):
-        if locked.name in libraries and names.isdisjoint(_dependents(lock, locked.name)):
+        if locked.name in libraries and names.isdisjoint(locked.dependents):
             added.append(locked.name)
     return list(dict.fromkeys(added))
 
@@ -72,10 +71,3 @@ def _substitutes(lock: Lock) -> Iterator[tuple[str, Requirement | None]]:
     for name, text in lock.metadata.target.substitutes.items():
         with suppress(InvalidRequirement):
             yield normalise(Requirement(name).name), Requirement(text) if text else None
-
-
-def _dependents(lock: Lock, name: str) -> list[str]:
-    """Return the names in the `# via` line below the package's entry."""
-    text = "".join(lock.files.get(file, "") for file in HASHED_FILES)
-    entry = re.search(rf"^{re.escape(name)}==.*(?:\n +--hash.*)*\n +# via (.+)", text, re.MULTILINE)
-    return entry[1].split(", ") if entry else []

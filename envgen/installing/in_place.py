@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -28,6 +29,8 @@ from envgen.matrix.tables import load_matrix
 from envgen.package_files import files_of_packages, installed_packages, parents_of, path_key, recorded_files
 from envgen.progress import Progress
 from envgen.project.locks import Lock
+
+_MODULE_FILE = re.compile(r"(.*?/\w+)(?:/__init__)?(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))")
 
 
 class Patched(Struct, frozen=True, kw_only=True):
@@ -168,15 +171,24 @@ def _stage_manifest(
 
 
 def _stranded_files(patch: Patch, outgoing: Collection[str], manifest: Manifest, audit: Audit) -> set[str]:
-    """Return the user's files in the directories of a package that goes. They would leave it importable, and empty."""
-    in_site = [path for path in audit.added if "-packages/" in posixpath.dirname(path)]
+    """Return the user's files that would hide a module that comes, or keep one that goes importable."""
+    in_site = [path for path in audit.added if "-packages/" in path]
     if not in_site:
         return set()
+    incoming = list(map(path_key, files_under(patch.new)))
     staying = [key for key in manifest.files if key not in outgoing]
-    vacated = parents_of(outgoing) - parents_of([*staying, *map(path_key, files_under(patch.new))])
+    vacated = parents_of(outgoing) - parents_of([*staying, *incoming])
+    modules = set(filter(None, map(_module_of, incoming)))
     stranded: set[str] = set()
     for path in in_site:
-        if path_key(posixpath.dirname(path)) in vacated:
-            is_directory = (patch.prefix / path).is_dir() and not (patch.prefix / path).is_symlink()
-            stranded.update(map(path_key, files_under(patch.prefix, f"{path}/") if is_directory else [path]))
+        is_directory = (patch.prefix / path).is_dir() and not (patch.prefix / path).is_symlink()
+        keys = list(map(path_key, files_under(patch.prefix, f"{path}/") if is_directory else [path]))
+        if path_key(posixpath.dirname(path)) in vacated or modules.intersection(map(_module_of, keys)):
+            stranded.update(keys)
     return stranded
+
+
+def _module_of(key: str) -> str | None:
+    """Return the path of the module that the file makes importable, whichever of its forms that is."""
+    module = _MODULE_FILE.fullmatch(key)
+    return module[1] if module else None

@@ -66,10 +66,12 @@ def test_the_printed_rebuild_keeps_the_other_packages_and_fixes_the_fault(env, g
     env.package("six", "1.0")
     gpu(RTX_4090)
     lines = [shlex.split(line) for line in remedy(env.doctor()).splitlines() if line.startswith("  envgen")]
-    assert [envgen(*line[1:]).status for line in lines] == [0, 0]
+    assert [envgen(*line[1:]).status for line in lines[1:]] == [0, 0]
     name = lines[-1][-1]
     assert '"six==1.0"' in Path("environments", name, "envgen.toml").read_text()
     assert problem_codes(envgen("doctor", "--json", "-n", name, "--deep")) == []
+    envgen(*lines[0][1:]).said("Fixing")
+    assert env.faults("--deep") == []
 
 
 @pytest.mark.linux

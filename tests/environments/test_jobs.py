@@ -39,6 +39,11 @@ def test_changes_are_refused_until_the_job_ends(envgen, env, command):
     envgen("add", "lazy==2.0").said()
 
 
+def test_a_new_package_does_not_wait_for_the_job(envgen, env, command):
+    with job(*command):
+        envgen("add", "six").said("+ six 1.0")
+
+
 def test_force_goes_ahead(envgen, env, command):
     with job(*command):
         envgen("add", "lazy==2.0", "--force").said()
@@ -49,7 +54,7 @@ def test_a_process_that_a_job_has_left_running_counts(envgen, env):
     launcher = f"import subprocess, sys; subprocess.Popen([sys.executable, '-c', {WAIT!r}])"
     with job(*ENVGEN, "run", "python", "-c", launcher) as child:
         child.wait()
-        envgen("add", "six").failed(5, "in use by process")
+        envgen("add", "lazy==2.0").failed(5, "in use by process")
 
 
 def test_a_job_may_change_its_own_environment(env):
@@ -58,7 +63,7 @@ def test_a_job_may_change_its_own_environment(env):
 
 
 def test_recovery_from_a_kill_waits_for_the_job(envgen, env):
-    with verifying(is_verifying(env), "add", "six"):
+    with verifying(is_verifying(env), "add", "six", "numpy<2"):
         pass
     with job(env.prefix / "bin/python", "-c", LOAD_TORCH + WAIT) as child:
         envgen("list").said()

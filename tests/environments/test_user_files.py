@@ -13,6 +13,8 @@ from tests.support.environments import Installed, verifying
 from tests.support.running import ADA, ENVGEN, OWN_PYTHON, shell, snapshot, start
 from tests.support.wheels import source_project, wheel
 
+REBUILD = ("create", "--force", *ADA)
+
 
 def furnish(env):
     """Put the usual things in, and return a check that they are all still there."""
@@ -51,7 +53,7 @@ def is_verifying(env):
 
 def test_files_stay_in_place_through_rebuilds_and_undo(envgen, env):
     is_furnished = furnish(env)
-    envgen("add", "six").said("your own files stay in place", "checkpoints")
+    envgen(*REBUILD, "six").said("your own files stay in place", "checkpoints")
     assert is_furnished()
     envgen("add", "filelock<2", "numpy<2").said()
     assert is_furnished()
@@ -64,12 +66,13 @@ def test_files_stay_in_place_through_rebuilds_and_undo(envgen, env):
     assert envgen("check", "--json").findings == {}
 
 
-def test_a_failed_rebuild_hands_them_back(envgen, env, monkeypatch):
+@pytest.mark.parametrize("command", [(*REBUILD, "six"), ("add", "numpy<2", "lazy==2.0", "six")])
+def test_a_failed_change_hands_them_back(envgen, env, monkeypatch, command):
     furnish(env)
     env.append("bin/activate")
     before = snapshot(env.prefix.parent)
     monkeypatch.setenv("SIMULATED_FAULT", "mm@cpu:wrong")
-    envgen("add", "six").failed(6)
+    envgen(*command).failed(6)
     assert snapshot(env.prefix.parent) == before
 
 
@@ -110,23 +113,23 @@ class TestInACondaEnvironment:
     def test_variables_that_cannot_be_read_are_refused_and_kept(self, envgen, env):
         env.write("conda-meta/state", '{"env_vars": {"A": "1",}}')
         envgen("run", "true").failed(2, "not valid JSON")
-        envgen("add", "six").said()
+        envgen(*REBUILD, "six").said()
         assert env.kept == {"conda-meta/state": '{"env_vars": {"A": "1",}}'}
 
     def test_a_wheel_is_named_though_conda_has_a_namesake(self, envgen, env, tmp_path):
         env.install_by_hand(wheel(tmp_path, "python", "1.0"))
-        assert envgen("add", "six", "--json").json["lost"] == ["python"]
+        assert envgen(*REBUILD, "six", "--json").json["lost"] == ["python"]
 
 
 def test_edits_are_kept_aside_for_good(envgen, env):
     edited = [env.key(env.append(path)) for path in ("bin/activate", env.site / "lazy/late.py")]
-    created = envgen("add", "six", "--json").said("cannot be carried over", *edited).json
+    created = envgen(*REBUILD, "six", "--json").said("cannot be carried over", *edited).json
     assert "my edit" not in (env.site / "lazy/late.py").read_text()
     assert created["kept"].startswith(str(env.prefix.parent / ".envgen/env/kept"))
     envgen("update", "--undo").said()
     assert "my edit" in (env.site / "lazy/late.py").read_text()
     for packages in (["six"], ["numpy<2"], ["numpy"]):
-        envgen("add", *packages).said()
+        envgen(*REBUILD, *packages).said()
     assert {path: "my edit" in text for path, text in env.kept.items()} == dict.fromkeys(edited, True)
     assert len(list(env.prefix.parent.glob(".envgen/env/kept/*"))) == 1
 
@@ -162,7 +165,7 @@ def test_a_carried_module_never_shadows_a_locked_one(envgen, env, pypi):
     wheel(pypi.folder, "solo", "1.0", files={"solomod.py": "locked = True"})
     shadows = [env.write(env.site / path) for path in ("solomod/__init__.py", "lazy/late/__init__.py")]
     own_pair = [env.write(env.site / path) for path in ("mine.py", "mine.abi3.so")]
-    envgen("add", "solo").said("cannot be carried over")
+    envgen(*REBUILD, "solo").said("cannot be carried over")
     assert sorted(env.kept) == sorted(map(env.key, shadows))
     assert [path.exists() for path in (*shadows, *own_pair)] == [False, False, True, True]
 
@@ -172,7 +175,7 @@ def test_a_read_only_directory_is_carried_and_removed(env):
     unprivileged = "setpriv --bounding-set=-dac_override " if os.geteuid() == 0 else ""
     file = env.write("dataset/train.csv")
     file.parent.chmod(0o555)
-    shell(f"{unprivileged}{shlex.join(ENVGEN)} add six").said()
+    shell(f"{unprivileged}{shlex.join([*ENVGEN, *REBUILD])} six").said()
     assert (file.read_text(), stat.S_IMODE(file.parent.stat().st_mode)) == ("mine", 0o555)
     shell(f"{unprivileged}{shlex.join(ENVGEN)} remove --force").said()
     assert list(env.prefix.parent.iterdir()) == []
@@ -186,7 +189,7 @@ def test_an_upgrade_by_hand_is_named(envgen, env, pypi):
 
 def test_work_after_a_kill_survives_the_recovery(envgen, env, tmp_path):
     is_furnished = furnish(env)
-    with verifying(is_verifying(env), "add", "six"):
+    with verifying(is_verifying(env), *REBUILD, "six"):
         pass
     env.install_by_hand(wheel(tmp_path, "alpha", "1.0"))
     notes = env.write("notes.txt", "after the kill")
@@ -210,7 +213,7 @@ def test_a_first_environment_that_was_used_after_a_kill_stays(envgen, lazy, tmp_
 
 
 def test_another_data_directory_waits_for_the_prefix(envgen, env, tmp_path, monkeypatch):
-    with verifying(is_verifying(env), "add", "six"):
+    with verifying(is_verifying(env), "add", "six", "numpy<2"):
         monkeypatch.setenv("ENVGEN_DATA_DIR", str(tmp_path / "other"))
         envgen("add", "numpy<2", "--prefix", env.prefix).failed(5, f"ENVGEN_DATA_DIR={tmp_path / 'data'}")
         envgen("remove", "--prefix", env.prefix).failed(5, "Another envgen")
@@ -219,7 +222,7 @@ def test_another_data_directory_waits_for_the_prefix(envgen, env, tmp_path, monk
 class TestRemove:
     def test_it_names_the_users_files_until_it_is_forced(self, envgen, env):
         env.append("bin/activate")
-        envgen("add", "six").said()
+        envgen(*REBUILD).said()
         is_furnished = furnish(env)
         envgen("remove").failed(2, "checkpoints", "mine.pth", "src", "inner", "kept aside in", "--force")
         assert is_furnished()

@@ -46,8 +46,8 @@ def test_a_renamed_lock_directory_still_serves_and_stays(envgen, project):
 
 
 @pytest.mark.parametrize("command", [("lock", "six"), ("lock", "--torch", "2.14"), ("render", "six")])
-@pytest.mark.parametrize("name", ["verify.py", "requirements.in"])
-def test_an_edited_file_is_kept_beside_its_successor(envgen, project, command, name):
+def test_an_edited_file_is_kept_beside_its_successor(envgen, project, command):
+    name = "verify.py"
     with (project / NAME / name).open("a") as stream:
         stream.write("# my note\n")
     envgen(*command, *ADA).said(f"{name}.edited")
@@ -136,7 +136,8 @@ def test_a_request_that_changes_before_the_run_gets_its_turn(project):
 def test_a_merge_conflict_is_named_with_its_cure(envgen, project):
     plan = project / NAME / "plan.json"
     plan.write_text(plan.read_text().replace('  "request_hash"', '<<<<<<< HEAD\n  "request_hash"'))
-    envgen("lock").failed(2, "merge conflict", f"git checkout --ours -- {plan.parent}")
+    envgen("create", *ADA).failed(2, "merge conflict", "`envgen lock`")
+    envgen("lock").failed(2, "do not pair up", "git checkout --merge")
 
 
 def test_a_prefix_that_cannot_be_replaced_is_refused_before_locking(envgen, repo, pypi):

@@ -67,9 +67,27 @@ def test_a_stray_cpu_wheel_in_find_links_is_neither_locked_nor_installed(envgen,
     assert envgen("create", "-n", "env", *ADA, "--json").json["verification"]["status"] == "gpu-not-checked"
 
 
-def test_uvs_own_index_settings_are_ignored(envgen, repo, pypi, serve, monkeypatch):
+@pytest.mark.parametrize("where", ["UV_INDEX", "UV_EXTRA_INDEX_URL", "named, with a login", "uv.toml"])
+def test_the_users_indexes_for_uv_are_honoured(envgen, repo, pypi, serve, monkeypatch, tmp_path, where):
     other = serve("other")
-    monkeypatch.setenv("UV_INDEX", other.url)
+    wheel(other.folder, "six", "0.5")
+    if where == "uv.toml":
+        (tmp_path / "home/uv").mkdir()
+        (tmp_path / "home/uv/uv.toml").write_text(f'[[index]]\nurl = "{other.url}"')
+    elif where.startswith("UV_"):
+        monkeypatch.setenv(where, other.url)
+    else:
+        other.password = "s3cret"
+        monkeypatch.setenv("UV_INDEX", f"our-lab={other.url}")
+        monkeypatch.setenv("UV_INDEX_OUR_LAB_USERNAME", "user")
+        monkeypatch.setenv("UV_INDEX_OUR_LAB_PASSWORD", "s3cret")
+    ran = envgen("lock", "-n", "env", *ADA, "six").said()
+    assert pins(repo)["six"] == "0.5"
+    assert "s3cret" not in ran.text + lock_text(repo)
+
+
+def test_a_projects_uv_settings_count_only_if_the_request_follows_it(envgen, repo, pypi, serve):
+    other = serve("other")
     (repo / "uv.toml").write_text(f'index-url = "{other.url}"')
     assert envgen("create", "-n", "env", *ADA).status == 0 and not other.requests
 

@@ -24,6 +24,9 @@ class Index(ThreadingHTTPServer):
     files_at = file_status = None
     unknown = 404
     status = password = front_page = None
+    #: With this header, as on PyPI, a page also has an ETag.
+    cache_control = None
+    pages_sent = 0
     #: The date of the files that `uploaded` does not name.
     usual_upload = None
 
@@ -102,12 +105,20 @@ class _Handler(BaseHTTPRequestHandler):
         elif name == "/" and index.front_page:
             self.answer(200, index.front_page.encode(), {"Content-Type": "text/html"})
         elif files := index.listed(path):
-            kind, text = index.page(files)
-            self.answer(200, text.encode(), {"Content-Type": kind})
+            self.send_page(*index.page(files))
         else:
             self.answer(index.unknown, b"<html>Welcome</html>", {"Content-Type": "text/html"})
 
     do_HEAD = do_GET
+
+    def send_page(self, kind, text):
+        headers = {"Content-Type": kind}
+        if self.server.cache_control:
+            headers |= {"Cache-Control": self.server.cache_control, "ETag": hashlib.sha256(text.encode()).hexdigest()}
+        if "ETag" in headers and self.headers.get("If-None-Match") == headers["ETag"]:
+            return self.answer(304)
+        self.server.pages_sent += 1
+        return self.answer(200, text.encode(), headers)
 
     def send_file(self, path, fault):
         if isinstance(fault, int):

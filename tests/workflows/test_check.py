@@ -34,7 +34,6 @@ def test_each_fault_of_a_repository(envgen, gpu, repo, project, pypi):
     assert with_change(lock, lambda text: text.decode().replace("\n", "\r\n").encode("utf-16")) == {}
     assert with_change(lock, lambda text: text.replace(b"2.0.0", b"1.26.4")) == {"lock-edited": "error"}
     assert with_change(lock, None) == {"lock-edited": "error"}
-    assert with_change(folder / "requirements.in", lambda text: text + b"six") == {"file-edited": "warning"}
     assert with_change(folder / "verify.py", lambda _: b"") == {"file-edited": "warning"}
     assert with_change(folder / "plan.json", lambda text: b"<<<<<<< HEAD\n" + text) == {"unreadable": "error"}
     assert with_change(request, lambda text: text + b'torch = "2.7"') == {"request-changed": "error"}

@@ -166,7 +166,7 @@ class TestNothingIsLost:
         variables = {**os.environ, "SIMULATED_FAULT": "mm@cpu:hang"}
         # A test run that was started in the background would hand down its deafness to Ctrl-C.
         listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        with start("create", *ADA, "six", env=variables, preexec_fn=listening) as child:
+        with start("create", *ADA, "six", "numpy<2", env=variables, preexec_fn=listening) as child:
             try:
                 wait_until(lambda: list(self.prefix.glob("lib/*/site-packages/six")))
                 yield child
@@ -193,7 +193,7 @@ class TestNothingIsLost:
 
         class Editor(Silent):
             def step(self, label, text):
-                if label == "Installed":
+                if label == "Changes":
                     file.write_text('torch = "2.14"')
 
         api.create(packages=["six"], progress=Editor())

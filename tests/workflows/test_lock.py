@@ -22,7 +22,7 @@ def folders(repo):
 def test_the_folder(envgen, repo, pytorch):
     assert envgen("lock", "-n", "env", *PASCAL, "--json").build == "2.14.1+cu126"
     folder = repo / "environments/env/linux-x86_64-torch2.14-cu126"
-    assert sorted(snapshot(folder)) == ["plan.json", "requirements.in", "requirements.txt", "verify.py"]
+    assert sorted(snapshot(folder)) == ["plan.json", "requirements.txt", "verify.py"]
     expected = {
         "torch": "2.14.1+cu126",
         "torchvision": "0.29.1+cu126",
@@ -202,7 +202,7 @@ class TestUsersPackages:
         ]
         ran = envgen("create", "-n", "env", *ADA, *packages)
         assert ran.status == 0, ran.text
-        assert "from-git has no hash" in ran.err and "plain has no wheel" in ran.err
+        assert "plain has no wheel" in ran.err
         (unhashed,) = repo.glob("environments/env/*/requirements-unhashed.txt")
         assert re.search(r"^from-git @ git\+\S+@[0-9a-f]{40}$", unhashed.read_text(), re.MULTILINE)
         assert "-e file:../../../%E6%88%91%E7%9A%84%20code\n" in unhashed.read_text()
@@ -241,5 +241,5 @@ class TestSeveralBuilds:
         envgen("render", "-n", "env", *PASCAL)
         assert not pypi.requests and folders(repo) == ["linux-x86_64-torch2.14-cu126"]
         envgen("lock", *PASCAL)
-        assert sorted(path.name for path in repo.glob("environments/env/*")) == ["envgen.toml", *folders(repo)]
+        assert sorted(path.name for path in repo.glob("environments/env/[!.]*")) == ["envgen.toml", *folders(repo)]
         assert folders(repo) == ["linux-x86_64-torch2.7-cu126"]

@@ -29,7 +29,7 @@ def test_a_lock_under_a_hash_sign_is_like_any_other(envgen, enter):
         root = enter(name)
         envgen("lock", *ADA, *OWN_PYTHON).said()
         locks.append([path.read_text() for path in sorted(root.glob("environments/env/*/requirements*"))])
-    assert locks[0] == locks[1] and len(locks[0]) == 3
+    assert locks[0] == locks[1] and len(locks[0]) == 2
 
 
 def test_local_packages_install_and_bundle_under_a_hash_sign(envgen, enter):

@@ -32,7 +32,7 @@ def test_an_a100_from_470_to_580_and_back(envgen, gpu, project, pytorch, pypi, p
     assert envgen("check", "--json").findings == {}
     envgen("update", "--undo").failed(2, "no earlier state")
     wheel(pypi.folder, "six", "2.0")
-    by_hand(prefix, wheel(tmp_path, "mine", "1.0"))
+    by_hand(prefix, wheel(tmp_path, "mine", "1.0", ["torch<2.8"]))
     gpu(A100)
     assert envgen("check", "--json").findings == {"newer-build": "note", "package-added": "note"}
 
@@ -43,7 +43,7 @@ def test_an_a100_from_470_to_580_and_back(envgen, gpu, project, pytorch, pypi, p
 
     ran = envgen("update", "--json")
     assert (ran.build, ran.json["verification"]["status"], ran.json["lost"]) == ("2.16.0+cu132", "passed", ["mine"])
-    assert ran.err.index("mine 1.0") < ran.err.index("Installed " + str(prefix))
+    assert "mine 1.0 needs torch<2.8" in ran.err
     assert project.builds == ["linux 2.16-cu132", "linux 2.7-cu118"] and project.versions("six") == ["1.0", "1.0"]
     after = snapshot(project.folder)
 

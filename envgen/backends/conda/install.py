@@ -60,6 +60,10 @@ def install_packages(engine: CondaEngine, lock: CondaLock, staging: Path, prefix
 
 def stage_packages(engine: CondaEngine, lock: CondaLock, names: Collection[str], staging: Path, prefix: Path) -> bool:
     """Add some of the lock's packages to `staging`. Return False if one has a script, which cannot be undone."""
+    (staging / "conda-meta").mkdir()
+    (staging / "conda-meta" / "history").write_text(_history(lock), encoding="utf-8")
+    if not any(package.name in names for package in lock.packages):
+        return True
     # rattler lays out a noarch package for the Python that it is installed with.
     packages = tuple(package for package in lock.packages if package.name in (*names, "python"))
     part = msgspec.structs.replace(lock, packages=packages, download_bytes=0)
@@ -70,7 +74,6 @@ def stage_packages(engine: CondaEngine, lock: CondaLock, names: Collection[str],
             return False
         keys = files_of_packages(linked, {CONDA + name for name in names})
         move_files(existing_files(linked, keys), linked, staging)
-    (staging / "conda-meta" / "history").write_text(_history(lock), encoding="utf-8")
     return True
 
 

@@ -129,7 +129,12 @@ class PyprojectEditor:
         # A sorted list stays sorted, as with `uv add`.
         keys = [item.lower() for item in array if isinstance(item, str)]
         is_sorted = len(keys) == len(array) and keys == sorted(keys) and not has_comments(array)
-        array.insert(sum(key < package.text.lower() for key in keys) if is_sorted else len(array), package.text)
+        position = sum(key < package.text.lower() for key in keys) if is_sorted else len(array)
+        items = [*array[:position], package.text, *array[position:]]
+        # tomlkit keeps the spacing only when it appends.
+        array.append(package.text)
+        for index in range(position, len(items) if is_sorted else 0):
+            array[index] = items[index]
 
     def _entries_for(self, array: list[Any], package: UserRequirement) -> list[int]:
         texts = {index: item for index, item in enumerate(array) if isinstance(item, str)}

@@ -252,7 +252,6 @@ def test_a_uv_project_gets_the_cures_too(envgen, onnxruntime, jax, repo):
     wheel(jax.folder, "nets", "1.0", ["jax"])
     packages = ["faces", "onnxruntime-gpu", "engine", "nets"]
     envgen(*LOCK, *packages, "--torch", "2.16", *ADA).said()
-    assert "Only the lock has the changes" in next(repo.glob("environments/env/*/requirements.in")).read_text()
     envgen("export", "pylock").said("leaves out preload.py", "loadable for engine")
 
     file = repo / "pyproject.toml"
