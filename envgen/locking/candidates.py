@@ -17,8 +17,8 @@ from envgen.project.locks import Lock
 from envgen.resolve.explain import explain
 from envgen.resolve.multi_host import common_releases
 from envgen.resolve.nearest import needed_move
-from envgen.resolve.plan import NOT_PREFERRED, Plan, replace_build, with_stand_ins, without_builds
-from envgen.resolve.ranking import evaluate
+from envgen.resolve.plan import Plan, replace_build, with_stand_ins, without_builds
+from envgen.resolve.ranking import Preferences, evaluate
 from envgen.resolve.rules import CPU_ONLY
 from envgen.sources import config
 from envgen.sources.notes import NoteKind, SourceNote
@@ -178,4 +178,5 @@ def _all_of_release(results: Sequence[Constrained], release: str) -> bool:
 
 def _only(plan: Plan, release: str) -> Plan:
     others = [build for build in plan.ranked if build.torch != release]
-    return replace(without_builds(plan, others, NOT_PREFERRED), preferences=replace(plan.preferences, release=release))
+    preferences = replace(plan.preferences, release=release, why_release=Preferences().why_release)
+    return replace(without_builds(plan, others, preferences.why_release), preferences=preferences)

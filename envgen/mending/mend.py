@@ -105,7 +105,12 @@ def _is_whole(case: Case, session: Session) -> bool:
 def _expected(case: Case, solved: Solved | None) -> LockMetadata:
     """Return what the verification script is to find."""
     if solved and not solved.keeps_torch:
-        return solved.selection.lock.metadata
+        locked = solved.selection.lock.metadata
+        # The further reasons speak of a request, which the user has not written.
+        reasons = locked.target.reasons
+        if case.build:
+            reasons = (reasons[0], f"Of the builds that run and fit, it is the nearest to {case.build.label}.")
+        return replace(locked, target=replace(locked.target, reasons=reasons))
     assert case.build
     installed = metadata_without_lock(case, case.build)
     if solved is None:
@@ -125,7 +130,7 @@ def _changes(case: Case, swap: Swap) -> tuple[Change, ...]:
 
 def _announce(site: Site, solved: Solved, swap: Swap, result: Mended, progress: Progress) -> None:
     if not solved.keeps_torch:
-        announce_target(solved.selection.target, progress)
+        announce_target(result.target, progress)
     announce_changes(result.changes, progress)
     for warning in manager_warnings(site):
         progress.warn(warning)

@@ -29,7 +29,6 @@ from envgen.resolve.refusal import refuse
 from envgen.resolve.rules import Violation, companion_violations, hazards_on_any
 
 NOT_ACCEPTED = "the other packages need another torch."
-NOT_PREFERRED = "the environment's other builds or machines set the release."
 
 
 class Plan(Struct, frozen=True):

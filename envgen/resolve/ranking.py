@@ -38,6 +38,8 @@ class Preferences(Struct, frozen=True):
     python: str | None = None
     #: Python series that need no download.
     installed: tuple[str, ...] = ()
+    #: Why no other release is taken. It ends a sentence.
+    why_release: str = "the environment's other builds or machines set the release."
 
 
 class Pin(Struct, frozen=True):

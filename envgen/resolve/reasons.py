@@ -10,7 +10,7 @@ from msgspec import Struct
 from envgen.matrix.builds import CONDA_SOURCES, WHEEL_SOURCES, Build
 from envgen.resolve import pairings, rules
 from envgen.resolve.extension_reasons import extension_reasons
-from envgen.resolve.plan import NOT_PREFERRED, Plan
+from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Candidate, Evaluation, allowed_releases, is_released_by
 from envgen.resolve.refusal import closest_rejected
 from envgen.text import join_words
@@ -57,7 +57,7 @@ def why_skipped(plan: Plan, release: str) -> Skip:
         if unsuitable := plan.why_unsuitable(running[0], plan.ranked[0]):
             return Skip(key=unsuitable, text=unsuitable)
         if plan.preferences.release:
-            return Skip(key="preferred", text=NOT_PREFERRED)
+            return Skip(key="preferred", text=plan.preferences.why_release)
         return Skip(key="", text="")
 
     rejected = [evaluation for evaluation in plan.rejected if evaluation.build.torch == release]

@@ -29,8 +29,12 @@ def plan_host(
     constraints = session.constraints_with(host, accelerator)
     preferences = replace(preferences, installed=_installed_pythons(session, constraints))
     # An earlier lock always sets the Python, and then has the last word on the release too.
-    if preferences.python is None:
-        preferences = replace(preferences, release=preferences.release or session.preferred.get("torch"))
+    if preferences.python is None and preferences.release is None and "torch" in session.preferred:
+        release = session.preferred["torch"]
+        why = (
+            f"uv.lock has {release}; `envgen update` moves on." if session.followed else f"{release} changes the least."
+        )
+        preferences = replace(preferences, release=release, why_release=why)
     with naming_saved_hosts(session, [host]):
         return resolve([host], constraints, preferences, session.matrix)
 

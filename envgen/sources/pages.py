@@ -210,7 +210,8 @@ class Pages:
         self._outcome = cache(self._attempt)
         self._all_links = cache(self._links)
         self._locks: dict[str, threading.Lock] = {}
-        # uv asks for fifty at once. Each would cost a connection, and the memory of its parsed page.
+        self._parsing = threading.Lock()
+        # uv asks for fifty at once, and each would cost a connection.
         self._turns = threading.Semaphore(_PAGES_AT_ONCE)
 
     def files(self, url: str, project: str, wanted: NameFilter | None = None) -> list[Link]:
@@ -227,7 +228,9 @@ class Pages:
         if isinstance(outcome, SourceFailed):
             raise outcome
         if isinstance(outcome, FetchedPage):
-            return parse_page(outcome.body, outcome.url, credentials_of=url, wanted=wanted)
+            # Threads cannot parse any faster than one, and each would hold a whole parsed page.
+            with self._parsing:
+                return parse_page(outcome.body, outcome.url, credentials_of=url, wanted=wanted)
         return outcome
 
     def _attempt(self, url: str) -> FetchedPage | list[Link] | SourceFailed:

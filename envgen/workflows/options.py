@@ -13,16 +13,15 @@ from envgen.host.model import Host
 from envgen.matrix.tables import refresh_matrix
 from envgen.progress import Progress, Silent
 from envgen.resolve.packages import normalise
-from envgen.session.allowed_sources import SourceOverrides
-from envgen.session.loading import SessionInputs
 from envgen.session.machine_query import MachineQuery
 from envgen.session.machine_query import StrPath as StrPath
-from envgen.session.request import RequestChanges
 
 if TYPE_CHECKING:
     from envgen.installing.lookup import EnvironmentQuery
     from envgen.installing.policy import CheckPolicy, InstallPolicy
+    from envgen.session.allowed_sources import SourceOverrides
     from envgen.session.imported import FileQuery
+    from envgen.session.loading import SessionInputs
 
 _LISTS = ("hosts", "gpus", "packages", "mirrors", "via", "upgrade_packages", "extras", "groups", "trust_indexes")
 
@@ -240,13 +239,21 @@ def machine_query(options: CommonOptions) -> MachineQuery:
     )
 
 
+# The modules below are imported late, so that `plan` and `run` start without those that they do not need.
+
+
 def source_overrides(options: CommonOptions) -> SourceOverrides:
+    from envgen.session.allowed_sources import SourceOverrides
+
     given = cast(SourceOptions, options)
     return SourceOverrides(tuple(given.get("mirrors") or ()), given.get("no_pytorch_index", False))
 
 
 def session_inputs(options: CommonOptions) -> SessionInputs:
     """Return what shapes the session. A command that lacks one of these keywords gets its default."""
+    from envgen.session.loading import SessionInputs
+    from envgen.session.request import RequestChanges
+
     given = cast(CreateOptions, options)
     changes = RequestChanges(
         packages=tuple(given.get("packages") or ()),
@@ -276,9 +283,6 @@ def session_inputs(options: CommonOptions) -> SessionInputs:
 def _names(values: Sequence[str] | None) -> tuple[str, ...]:
     """Return the names of extras or groups. Each value may list several with commas."""
     return tuple(normalise(name.strip()) for name in ",".join(values or ()).split(",") if name.strip())
-
-
-# The modules below are imported late, so that `plan` starts without them.
 
 
 def environment_query(options: EnvironmentOptions) -> EnvironmentQuery:

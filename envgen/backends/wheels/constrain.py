@@ -21,7 +21,7 @@ from envgen.errors import LockFailed, SourceFailed
 from envgen.matrix.builds import Build, Cap, Extension
 from envgen.resolve.extensions import covering_specifier
 from envgen.resolve.packages import UserRequirement
-from envgen.resolve.plan import NOT_ACCEPTED, NOT_PREFERRED, Plan, restrict_plan, with_companion_kernels, without_builds
+from envgen.resolve.plan import NOT_ACCEPTED, Plan, restrict_plan, with_companion_kernels, without_builds
 from envgen.resolve.ranking import allowed_companions
 from envgen.sources.pages import Link
 from envgen.sources.wheels import TargetPython
@@ -183,7 +183,7 @@ def _companions_in(solved: Mapping[str, str], plan: Plan) -> dict[str, str]:
 def _only_release(plan: Plan, release: str, solved: Mapping[str, str]) -> Plan:
     """Return the plan with only the builds of this release on which the solved companions run."""
     was_preferred = plan.preferences.release and release == plan.best.build.torch
-    why = NOT_PREFERRED if was_preferred else NOT_ACCEPTED
+    why = plan.preferences.why_release if was_preferred else NOT_ACCEPTED
     plan = with_companion_kernels(plan, list(_companions_in(solved, plan)))
     return without_builds(plan, [build for build in plan.ranked if build.torch != release], why)
 
