@@ -15,18 +15,36 @@ from envgen.text import read_or_empty
 _REQUIRES = re.compile(r"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE)
 _EXTRA = re.compile(r"extra *== *.([\w.-]+)")
 #: The extras that are for a package's own developers, and that its code does not import.
-_DEVELOPMENT_EXTRA = re.compile(r".*(test|dev|doc|lint|quality).*|all")
+_DEVELOPMENT_EXTRA = re.compile(r"(.*[-_])?(tests?|testing|dev|docs?|lint|quality)([-_].*)?")
 
 
-def requirements_of(distribution: Distribution, python: str) -> list[Requirement]:
-    """Return the requirements that hold on this system with this Python, without any extra."""
-    values = {"extra": "", "python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+def requirements_of(distribution: Distribution, python: str, extra: str = "") -> list[Requirement]:
+    """Return the requirements that hold on this system with this Python: the usual ones, or those of one extra."""
+    values = {"extra": extra, "python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
     requirements = []
     for name, rest in _declared(distribution):
         with suppress(InvalidRequirement, ValueError, KeyError):
-            requirement = None if _EXTRA.search(rest) else Requirement(name + rest)
+            requirement = Requirement(name + rest) if bool(_EXTRA.search(rest)) == bool(extra) else None
             if requirement and (requirement.marker is None or requirement.marker.evaluate(values)):
                 requirements.append(requirement)
+    return requirements
+
+
+def requirements_by_name(installed: Iterable[Distribution], python: str) -> dict[str, list[Requirement]]:
+    """Return each package's requirements, with those of the extras that the others ask of it."""
+    by_name = {distribution.name: distribution for distribution in installed}
+    requirements = {name: requirements_of(distribution, python) for name, distribution in by_name.items()}
+    waiting = [need for needs in requirements.values() for need in needs]
+    seen = set()
+    while waiting:
+        need = waiting.pop()
+        name = canonicalize_name(need.name)
+        for extra in need.extras:
+            if name in by_name and (name, extra) not in seen:
+                seen.add((name, extra))
+                added = requirements_of(by_name[name], python, extra)
+                requirements[name] += added
+                waiting += added
     return requirements
 
 

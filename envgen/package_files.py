@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -130,12 +130,33 @@ def files_of_packages(
     for package in packages:
         if package.name in names:
             keys |= _all_files(prefix, package)
+    for _, shared in _shared_files(prefix, keys, [package for package in packages if package.name not in names]):
+        keys -= shared.keys()
+    return keys
+
+
+def rival_packages(prefix: Path, files: Mapping[str, RecordedFile], ignored: Collection[str]) -> set[str]:
+    """Return the installed packages that have other content in one of these files, if that is a module."""
+    modules = {key for key in files if key.endswith((".py", ".so", ".pyd"))}
+    others = [package for package in installed_packages(prefix) if package.name not in ignored]
+    return {
+        package.name
+        for package, shared in _shared_files(prefix, modules, others)
+        if any(file != files[key] for key, file in shared.items())
+    }
+
+
+def _shared_files(
+    prefix: Path, keys: Collection[str], packages: Iterable[InstalledPackage]
+) -> list[tuple[InstalledPackage, dict[str, RecordedFile]]]:
+    """Return the packages that may own some of the files, each with those that it does."""
     # Only a record that names one of the same top-level directories can share a file. Parsing the others is slow.
     tops = {_TOP_LEVEL.sub(r"\1", key).encode(errors="replace").lower() for key in keys}
-    for package in packages:
-        if tops and package.name not in names and _may_list(prefix / package.record, tops):
-            keys -= recorded_files(prefix, package).keys()
-    return keys
+    return [
+        (package, {key: file for key, file in recorded_files(prefix, package).items() if key in keys})
+        for package in packages
+        if tops and _may_list(prefix / package.record, tops)
+    ]
 
 
 def _all_files(prefix: Path, package: InstalledPackage) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.errors import InstallFailed
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -78,6 +79,14 @@ class NeedsLearned(Exception):
     def __init__(self, platform: str, packages: Sequence[KnownPackage]) -> None:
         super().__init__(platform)
         self.platform, self.packages = platform, packages
+
+
+class BuildFailed(InstallFailed):
+    """An sdist of the lock does not build."""
+
+    def __init__(self, message: str, remedy: str, package: str) -> None:
+        super().__init__(message, remedy)
+        self.package = package
 
 
 class LockedFiles(Struct, frozen=True):

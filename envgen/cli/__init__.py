@@ -35,7 +35,7 @@ def invoke(arguments: Sequence[str]) -> int:
             except click.UsageError as error:
                 console.as_json = "--json" in arguments
                 path = error.ctx.command_path if error.ctx else "envgen"
-                hint = "Name an environment with --name. " if "extra argument" in error.message else ""
+                hint = _hint(error.message, path)
                 raise BadInput(error.format_message(), f"{hint}See `{path} --help`.") from error
             except (click.Abort, KeyboardInterrupt):
                 raise Interrupted(
@@ -69,3 +69,11 @@ def main() -> NoReturn:
         os._exit(status)
     gc.freeze()
     sys.exit(status)
+
+
+def _hint(problem: str, command: str) -> str:
+    """Return what the user may have meant, also by a habit from uv."""
+    if "extra argument" not in problem:
+        return "`envgen create` installs what is locked. " if "command 'sync'" in problem else ""
+    hint = "Name an environment with --name. "
+    return f"`envgen drop` takes out a package. {hint}" if command.endswith(" remove") else hint

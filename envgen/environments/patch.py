@@ -7,6 +7,7 @@ Directories are never renamed: in a container, that fails for those of the image
 
 from __future__ import annotations
 
+from envgen.package_files import files_of_packages, installed_packages
 import os
 import posixpath
 import re
@@ -69,7 +70,7 @@ def revert_patch(patch: Patch, kept: Path) -> list[str]:
 
     After a kill, the user may have gone on working. What they wrote in the way goes to `kept`, and is returned.
     """
-    users_files = []
+    users_files = _withdraw_later_installs(patch, kept)
     if patch.incoming_file.exists():
         users_files += _withdraw(patch, kept)
         patch.incoming_file.unlink()
@@ -82,6 +83,27 @@ def revert_patch(patch: Patch, kept: Path) -> list[str]:
     _remove_emptied(patch.prefix, in_the_way)
     move_files(returning, patch.old, patch.prefix)
     return [*users_files, *in_the_way]
+
+
+def _withdraw_later_installs(patch: Patch, kept: Path) -> list[str]:
+    """Move aside, whole, each package of the patch that the user has installed again since. Return their records.
+
+    Its files would otherwise mix with those of the release that returns.
+    """
+    if not patch.incoming_file.exists():
+        return []
+    started = patch.incoming_file.stat().st_mtime_ns
+    returning = {package.name for package in installed_packages(patch.old)}
+    records = []
+    for package in installed_packages(patch.prefix):
+        record = patch.prefix / package.record
+        if package.name in returning and record.exists() and record.stat().st_mtime_ns > started:
+            paths = existing_files(patch.prefix, files_of_packages(patch.prefix, [package.name], among=[package]))
+            # The record goes last, so that this can be repeated.
+            move_files(sorted(paths, key=lambda path: ".dist-info/" in path), patch.prefix, kept)
+            _remove_emptied(patch.prefix, paths)
+            records.append(posixpath.dirname(package.record))
+    return records
 
 
 def _withdraw(patch: Patch, kept: Path) -> list[str]:

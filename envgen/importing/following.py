@@ -54,7 +54,7 @@ def derive_request(own: Request, path: Path, text: str, root: Path) -> Derived:
     as_package = (project,) if settings.is_dynamic else ()
     is_installed = settings.is_package and own.backend != "conda"
     own_conda = set(map(spec_name, own.conda_packages))
-    overrides = {parse_package(override).rule_key: override for override in settings.overrides}
+    rules, overrides = _split_overrides(settings.overrides, own)
     whole = replace(
         request,
         packages=tuple(dict.fromkeys([*in_production.packages, *as_package, *own.packages])),
@@ -67,11 +67,22 @@ def derive_request(own: Request, path: Path, text: str, root: Path) -> Derived:
         prefer_accelerator=own.prefer_accelerator or request.prefer_accelerator,
         prefer=(*request.prefer, *own.prefer),
         as_of=own.as_of or settings.as_of,
-        replace={**overrides, **own.replace},
+        replace={**rules, **own.replace},
+        overrides=(*overrides, *own.overrides),
         variables={**settings.variables, **own.variables},
         project=own.project or (project if is_installed else None),
     )
     return Derived(whole, contents)
+
+
+def _split_overrides(texts: list[str], own: Request) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return uv's overrides as `replace` rules, and apart from them those of a package that has several."""
+    by_name: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        by_name.setdefault(parse_package(text).rule_key, []).append(text)
+    rules = {name: found[0] for name, found in by_name.items() if len(found) == 1}
+    several = [found for name, found in by_name.items() if name not in {**rules, **own.replacements}]
+    return rules, tuple(text for found in several for text in found)
 
 
 def declares_dependencies(path: Path) -> bool:

@@ -81,7 +81,7 @@ def run_affected_checks(
     progress: Progress,
 ) -> CheckRun:
     """Run the checks that a change of these packages can affect, and keep the `last` result of the others."""
-    affected = affected_packages(environment, touched, last)
+    affected = affected_packages(environment, touched)
     if affected is None:
         return run_checks(environment, machine, policy, progress)
     progress.working("Verifying")

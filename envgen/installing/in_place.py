@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.package_files import RecordedFile, rival_packages
 import posixpath
 import re
 import shutil
@@ -66,8 +67,11 @@ def change_in_place(
     arrived = inventory(patch.new)
     conflicts = {**difference.conflicts, **_overwritten(patch, present, {*difference.leaving, *arrived})}
     leaving = {*difference.leaving, *conflicts, *arrived}
+    if _has_rival(prefix, prefix, leaving, present) :
+        return None
     outgoing = _outgoing_files(prefix, leaving, difference.manifest)
     is_wide = reaches_everything(patch, outgoing, difference.keys) or _checks_differ(present.record, record)
+    is_wide = is_wide or _has_rival(prefix, patch.new, leaving, present)
     if _disturbs_jobs(prefix, leaving):
         refuse_if_in_use(prefix, destination.policy.force)
 
@@ -108,6 +112,18 @@ def _overwritten(patch: Patch, present: Environment, replaced: Collection[str]) 
     return conflicts
 
 
+def _has_rival(prefix: Path, root: Path, changing: Collection[str], present: Environment) -> bool:
+    """Return whether a changing package under `root` and a locked one that stays differ in a module that both own.
+
+    The file then has the content of only one of them.
+    """
+    files: dict[str, RecordedFile] = {}
+    for package in installed_packages(root):
+        if package.name in changing:
+            files |= recorded_files(root, package)
+    return not rival_packages(prefix, files, ignored=changing).isdisjoint(present.record.installed)
+
+
 def _is_own_module(key: str, name: str) -> bool:
     return key.lower().endswith(f"-packages/{name.replace('-', '_')}/__init__.py")
 
@@ -122,7 +138,8 @@ def _outgoing_files(prefix: Path, names: Collection[str], manifest: Manifest) ->
 
 def _checks_differ(before: EnvironmentRecord, after: EnvironmentRecord) -> bool:
     old, new = before.lock, after.lock
-    return (old.preload, old.on_cpu, old.uses_cuda) != (new.preload, new.on_cpu, new.uses_cuda)
+    has_same_packages = (old.preload, old.on_cpu, old.uses_cuda) == (new.preload, new.on_cpu, new.uses_cuda)
+    return not has_same_packages or before.variables != after.variables
 
 
 def _disturbs_jobs(prefix: Path, leaving: Collection[str]) -> bool:

@@ -28,16 +28,18 @@ def reaches_everything(patch: Patch, outgoing: Collection[str], keys: Collection
     return any(map(_STARTUP_FILE.fullmatch, (*outgoing, *files_under(patch.new))))
 
 
-def affected_packages(environment: Environment, touched: Collection[str], last: Verification) -> set[str] | None:
+def affected_packages(environment: Environment, touched: Collection[str]) -> set[str] | None:
     """Return the touched packages and those that may import one, or None if torch or a companion is among them."""
     family = load_matrix().family
-    # These import what their extras name, if it is installed.
-    computing = {*family, *(check.package for check in last.checks if check.name.startswith("kernel:"))}
-    edges = {}
-    for distribution in distributions(environment.prefix):
-        edges[distribution.name] = dependency_names(distribution, with_extras=distribution.name in computing)
-    affected = reachable(touched, reversed_edges(edges))
-    return None if affected.intersection([*family, _UNDECLARED]) else affected
+    installed = distributions(environment.prefix)
+    # torch imports what its own extras name, if it is installed. Its dependencies' extras are of no concern to it.
+    torch_needs = {found.name: dependency_names(found, with_extras=found.name in family) for found in installed}
+    if not reachable([*family, _UNDECLARED], torch_needs).isdisjoint(touched):
+        return None
+    edges = {found.name: dependency_names(found, with_extras=True) for found in installed}
+    for name in reachable([*family, _UNDECLARED], torch_needs):
+        edges.pop(name, None)
+    return reachable(touched, reversed_edges(edges))
 
 
 def with_earlier_checks(new: Verification, last: Verification, obsolete: Collection[str]) -> Verification:

@@ -36,7 +36,7 @@ def resolve_conflicts(changes: Transaction, directory: EnvironmentDir, progress:
     names = []
     for path in conflicted_files(directory):
         if path == directory.request_file:
-            changes.write(path, merged_request(read_text(path), path).encode())
+            changes.write(path, merged_request(read_text(path), path, progress).encode())
         elif path.parent == directory.hosts_directory:
             _keep_both_hosts(changes, path, progress)
         else:

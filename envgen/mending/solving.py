@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.backends.wheels.tools import wheel_selector
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from envgen.dependencies import requirements_of
+from envgen.dependencies import requirements_by_name
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.cures import Cure
 from envgen.diagnosis.remedies import nearest_build
@@ -77,15 +78,16 @@ class _Problem:
         packages = [package for package in case.env.packages.values() if package.name not in cure.remove]
         self._versions = {package.name: package.version for package in packages if _is_version(package.version)}
         python = case.env.python.version or ""
-        self._requirements = {
-            package.name: requirements_of(Distribution(package.name, package.version, package.metadata_path), python)
+        with_metadata = [
+            Distribution(package.name, package.version, package.metadata_path)
             for package in packages
             if package.metadata_path and package.name not in self._family and not RUNTIME.fullmatch(package.name)
-        }
+        ]
+        self._requirements = requirements_by_name(with_metadata, python)
         self._wanted = (*session.request.packages, *cure.install, *cure.upgrade)
         self._named = {parse_package(text).name or "" for text in self._wanted}
         #: The installed packages that no index can replace.
-        self._own = {name for name in self._requirements.keys() - self._named if self._is_own_build(name)}
+        self._own = {name for name in self._requirements if self._is_own_build(name) and self._satisfies_user(name)}
 
     def solve(self, keep_torch: bool) -> Solved:
         moving: set[str] = set()
@@ -126,7 +128,7 @@ class _Problem:
     def _bounds(self, moving: Collection[str]) -> Iterator[tuple[str, list[Requirement]]]:
         """Yield the requirements of each package that stays. One that is unmet already is not envgen's to meet."""
         for name, needs in self._requirements.items():
-            if name not in moving and name not in self._named:
+            if name not in moving and name not in self._named - self._own:
                 bounds = [Requirement(f"{normalise(need.name)}{need.specifier}") for need in needs if need.specifier]
                 yield (
                     name,
@@ -146,16 +148,53 @@ class _Problem:
             release = case.build.torch if case.build.torch in case.matrix.releases else request.torch
             request = replace(request, torch=release, prefer_accelerator=case.build.variant)
         session = self._with_preferences(replace(self._session, request=request), keep_torch)
+        if keep_torch and case.build and case.build.torch in set(case.matrix.releases) - self._plannable_releases():
+            session = replace(session, given_accelerator=session.given_accelerator or case.build.variant)
 
-        provided = {name: self._versions[name] for name in self._own if name in self._versions}
-        with open_backend(replace(backend_context(session), provided=provided)) as backend:
-            selection = ensure_locks(session, backend, Machines((case.host,)), LockPolicy()).selections[0]
+        selection = self._lock_providing(session, self._own)
+        # An installed release that the index lacks, such as a company's own, is replaced only if it does not fit.
+        locked = packages_in(selection.lock)
+        moved = {name for name in self._requirements if locked.get(name) not in (None, self._versions.get(name))}
+        if may_stay := {name for name in moved - set(moving) if self._satisfies_user(name)}:
+            with suppress(LockFailed, NoBuild):
+                unlisted = self._unlisted(session, may_stay)
+                staying = self._lock_providing(session, self._own | unlisted) if unlisted else selection
+                if staying.target.torch == selection.target.torch:
+                    selection = staying
         if COMPILED_FILE in selection.lock.files:
             raise LockFailed(
                 "A package has no wheel for this torch, and would have to be compiled against it.",
                 "`envgen create` does that, in an environment with the matching nvcc.",
             )
         return selection
+
+    def _plannable_releases(self) -> set[str]:
+        """Return the releases that can be planned without naming a variant. On a CPU, some have only CUDA builds."""
+        case = self._case
+        if case.host.gpus != ():
+            return set(case.matrix.releases)
+        return {build.torch for build in case.matrix.builds(case.host.platform) if build.accelerator.is_cpu}
+
+    def _lock_providing(self, session: Session, names: Collection[str]) -> Selection:
+        """Lock with these installed packages as they are."""
+        provided = {name: self._versions[name] for name in names if name in self._versions}
+        with open_backend(replace(backend_context(session), provided=provided)) as backend:
+            return ensure_locks(session, backend, Machines((self._case.host,)), LockPolicy()).selections[0]
+
+    def _unlisted(self, session: Session, names: Collection[str]) -> set[str]:
+        """Return those of the packages whose installed release no index has."""
+        selector = wheel_selector(backend_context(session))
+        versions = {name: Version(self._versions[name]) for name in names if name in self._versions}
+        return {name for name, own in versions.items() if all(link.version != own for link in selector.files(name))}
+
+    def _satisfies_user(self, name: str) -> bool:
+        """Return whether the installed release is one that the user's own words allow."""
+        wanted = [package for package in map(parse_package, self._wanted) if package.name == name]
+        version = self._versions.get(name, "")
+        return name not in self._cure.upgrade and all(
+            package.from_index and not _is_unmet(Requirement(name + package.specifier), {name: version})
+            for package in wanted
+        )
 
     def _with_preferences(self, session: Session, keep_torch: bool) -> Session:
         """Return the session that prefers the installed versions, and the build nearest to the installed one."""

@@ -115,7 +115,18 @@ def _leftovers(case: Case, locked: Collection[str]) -> set[str]:
         for name, package in installed.items()
         if package.metadata_path and name not in locked
     }
-    return overwritten | (candidates - reachable(edges.keys() - candidates, edges))
+    torch = installed.get("torch")
+    of_torch = set()
+    if torch and torch.metadata_path:
+        own_needs = dependency_names(Distribution(torch.name, torch.version, torch.metadata_path))
+        of_torch = reachable(own_needs, edges)
+    # An installer leaves this file in a package that it was asked for by name.
+    asked_for = {name for name in candidates - of_torch if _has_file(installed[name].metadata_path, "REQUESTED")}
+    return overwritten | (candidates - reachable((edges.keys() - candidates) | asked_for, edges))
+
+
+def _has_file(directory: Path | None, name: str) -> bool:
+    return directory is not None and (directory / name).exists()
 
 
 def _conda_torch(case: Case) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.progress import Progress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from envgen.resolve.request import Request
 from envgen.text import normalise_key
 
 
-def merged_request(text: str, path: Path) -> str:
+def merged_request(text: str, path: Path, progress: Progress) -> str:
     """Return the file's text with the changes and comments of both sides. Raise BadInput if they contradict."""
     sides, ancestor = sides_of(text, path), common_ancestor(text, path)
     ours, theirs = parse_request_file(sides.ours, path), parse_request_file(sides.theirs, path)
+    if ancestor is None:
+        progress.warn(f"git no longer tells what each side changed in {path.name}. What only one side has is kept.")
     base = parse_request_file(ancestor, path) if ancestor else Request()
     merged = Request(**_merged_table(asdict(base), asdict(ours), asdict(theirs), path))
     result = with_request(sides.ours, ours, merged)

@@ -37,6 +37,7 @@ _SAVED = (
     "prefer_accelerator",
     "indexes",
     "replace",
+    "overrides",
     "constraints",
     "build_constraints",
     "build_dependencies",
@@ -65,6 +66,8 @@ def parse_request_file(text: str, path: Path) -> Request:
         for package in request.all_packages:
             parse_package(package)
         check_variables(request.variables)
+        if misplaced := [name for name in request.variables if name in Request.__struct_encode_fields__]:
+            raise BadInput(f"The setting {misplaced[0]} stands under [variables].", "Move it above the first table.")
     except msgspec.ValidationError as error:
         keys = join_words(Request.__struct_encode_fields__)
         remedy = f"Its settings are {keys}. packages, conda-packages and mirrors are lists."

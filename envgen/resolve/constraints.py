@@ -235,13 +235,13 @@ def _check_backend(request: Request) -> None:
     if request.conda_packages and request.backend == "pip":
         raise BadInput(
             "The pip backend cannot install conda-packages.",
-            "Pass --backend conda-pip, or move them to `packages`.",
+            "Pass --backend conda-pip, which makes a new environment. A Python package can go to `packages` instead.",
         )
 
 
 def _check_rules(request: Request) -> None:
     """Validate the build settings, `replace` and `prefer`, which go into files that uv reads."""
-    requirements = [*request.constraints, *request.build_constraints]
+    requirements = [*request.overrides, *request.constraints, *request.build_constraints]
     for dependencies in request.build_dependencies.values():
         requirements += dependencies
     requirements += request.build_dependencies.keys()

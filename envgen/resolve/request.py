@@ -45,6 +45,8 @@ class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     #: From a package's name, path or URL to the requirement that takes its place everywhere.
     #: An empty one drops it.
     replace: dict[str, str] = {}
+    #: Requirements that take the place of what the packages declare, as uv's `override-dependencies` do.
+    overrides: tuple[str, ...] = ()
     #: Bounds on wheels, which hold where a package is needed and do not ask for it.
     constraints: tuple[str, ...] = ()
     #: Constraints on the packages that build sdists.

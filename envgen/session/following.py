@@ -48,6 +48,11 @@ def follow(own: Request, changes: RequestChanges, directory: EnvironmentDir) -> 
     """Apply the run's changes: those of packages to the followed file where it has a place, and the rest to `own`."""
     path = followed_file(own, directory)
     assert path
+    if changes.with_groups and changes.packages:
+        raise BadInput(
+            "Here --group takes a group of the project's file, and adds no package to it.",
+            "`envgen add --group NAME PACKAGE` adds one. Otherwise give the group and the packages in separate runs.",
+        )
     text = _text_of(path)
     original = path.read_bytes()
     own = replace(

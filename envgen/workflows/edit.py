@@ -50,7 +50,11 @@ def drop(**options: Unpack[InstallOptions]) -> Created:
     created = _apply(load_existing(replace(inputs, changes=changes), progress), install_policy(options))
 
     installed = {normalise(name.removeprefix(CONDA)) for name in inventory(created.prefix)}
-    if staying := [text for text in packages if normalise(spec_name(text)) in installed]:
+    staying = [text for text in packages if normalise(spec_name(text)) in installed]
+    if "torch" in staying:
+        staying.remove("torch")
+        progress.warn("torch stays in the environment, because envgen always installs it.")
+    if staying:
         progress.warn(f"{join_words(staying)} stays in the environment, because another package needs it.")
     return created
 

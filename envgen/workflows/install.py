@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+from envgen.inventory import inventory
+from envgen.project.layout import environment_dirs
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -45,8 +48,20 @@ def _locate(prefix: StrPath | None) -> Path:
     if prefix:
         return locating.given_location(prefix)
     active = locating.active_environment()
-    found = active.resolve() if active else locating.python_on_path()
+    if active:
+        return active.resolve()
+    remedy = "Give the environment's directory, or its Python, with --prefix."
+    if environment_dirs(None):
+        raise BadInput("No environment is active.", f"`envgen add` adds to this project's environment. {remedy}")
+    found = locating.python_on_path()
     if found is None:
-        remedy = "Give the environment's directory, or its Python, with --prefix."
         raise BadInput("No environment is active, and there is no Python on the path.", remedy)
+    if _is_only_envgens(found):
+        raise BadInput(f"No environment is active, and {found} is the one that envgen is installed in.", remedy)
     return found
+
+
+def _is_only_envgens(python: Path) -> bool:
+    """Return whether the Python is that of a virtual environment which holds envgen, and no torch."""
+    is_own = sys.prefix != sys.base_prefix and python.parent.resolve() == Path(sys.executable).parent.resolve()
+    return is_own and "torch" not in inventory(Path(sys.prefix))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.progress import Progress
 import os
 import shutil
 import subprocess
@@ -72,7 +73,7 @@ def prepared_command(command: Sequence[str], **options: Unpack[ForcedOptions]) -
                 f"{environment.prefix / STATE_FILE} is not valid JSON, so the environment's variables cannot be set.",
                 "Correct it, or pass --force to run without them.",
             )
-    variables = with_driver_directories(_with_current_variables(environment))
+    variables = with_driver_directories(_with_current_variables(environment, progress))
     program = shutil.which(command[0], path=variables["PATH"])
     if os.pathsep in str(environment.prefix):
         own_program = environment.python.parent / command[0]
@@ -87,12 +88,17 @@ def prepared_command(command: Sequence[str], **options: Unpack[ForcedOptions]) -
         yield Command(environment.prefix, (program, *command[1:]), {**variables, **job_variables})
 
 
-def _with_current_variables(environment: Environment) -> dict[str, str]:
+def _with_current_variables(environment: Environment, progress: Progress) -> dict[str, str]:
     """Return what activation sets, and the variables that envgen.toml has gained or changed since the install."""
     variables, directory = dict(environment.environ()), EnvironmentDir(Path(environment.record.project))
     # A project that has moved, or is in the middle of a merge, must not keep a job from starting.
-    with suppress(BadInput):
-        for name, value in variables_of(load_request(directory.request_file), directory).items():
-            if environment.record.variables.get(name) != value:
-                variables[name] = value
-    return variables
+    try:
+        request = load_request(directory.request_file)
+    except BadInput:
+        return variables
+    try:
+        current = variables_of(request, directory)
+    except BadInput as error:
+        progress.warn(f"{error.message} All the variables are as the last `envgen create` has set them.")
+        return variables
+    return variables | {name: value for name, value in current.items() if environment.record.variables.get(name) != value}

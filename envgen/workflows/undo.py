@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from envgen.installing.hand_installed import conflicting_packages, still_needed
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -60,6 +61,8 @@ def undo(**options: Unpack[ForcedOptions]) -> Undone:
             refuse_if_in_use(prefix, force)
         if last.environment and not is_partial(previous_of(prefix)):
             _warn_of_added_packages(newer, progress)
+        elif last.environment:
+            _warn_of_broken_packages(newer, earlier, progress)
         go_back(changes, prefix, directory.path, last, _followed(directory), progress)
 
     if not _has_current_lock(directory, earlier):
@@ -77,6 +80,19 @@ def _warn_of_added_packages(environment: Environment, progress: Progress) -> Non
     if added := drift_of(environment).added:
         names = join_words(name.removeprefix(CONDA) for name in added)
         progress.warn(f"Installed by hand since, and left behind with the newer environment: {names}.")
+
+
+def _warn_of_broken_packages(newer: Environment, earlier: Environment, progress: Progress) -> None:
+    """Name each hand-installed package that stays, and that needs what goes back."""
+    prefix, versions = newer.prefix, earlier.record.installed
+    hand_installed = drift_of(newer).added
+    going = newer.record.installed.keys() - versions.keys()
+    reasons = conflicting_packages(prefix, hand_installed, versions, earlier.record.lock.target.python, False)
+    for name in hand_installed:
+        if needed := going & still_needed(prefix, [name]):
+            reasons[name] = f"needs {join_words(sorted(needed))}"
+    for name, reason in reasons.items():
+        progress.warn(f"{name} was installed by hand, and {reason}, which the earlier environment lacks.")
 
 
 def _followed(directory: EnvironmentDir) -> Path | None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from envgen.backends.protocol import BuildFailed
+from envgen.resolve.packages import normalise
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
@@ -221,10 +224,13 @@ class WheelInstaller:
         return due
 
     def _require_success(self, outcome: Outcome) -> None:
-        if outcome.status:
-            raise uv_error(
-                outcome, InstallFailed, "The packages cannot be installed", "Try again after `envgen cache clean`."
-            )
+        if not outcome.status:
+            return
+        what = "The packages cannot be installed"
+        if name := outcome.failed_build:
+            remedy = f"Ask for a release of {name} that has a wheel for this Python, or try another --python."
+            raise uv_error(outcome, partial(BuildFailed, package=normalise(name)), what, remedy)
+        raise uv_error(outcome, InstallFailed, what, "Try again after `envgen cache clean`.")
 
     def _uv(self, lines: Sequence[str], options: Sequence[str], online: bool) -> Outcome:
         # Every file is held to its hash, so it does not matter which source has it.

@@ -162,7 +162,7 @@ class Solver:
         target = problem.index.target
         options, variables = uv_target(target)
         options += self._file_options(runs_in_scratch=directory is None)
-        if self._would_leak_default_login([*problem.lines, *self._request.named_replacements.values()]):
+        if self._would_leak_default_login([*problem.lines, *self._replacements()["overrides"]]):
             variables["NETRC"] = os.devnull
         variables.update(index_variables)
         stdin = "\n".join(lines) + "\n"
@@ -197,7 +197,7 @@ class Solver:
 
     def _replacements(self) -> dict[str, list[str]]:
         """Return `replace` as overrides and excludes, so that it also holds for transitive dependencies."""
-        overrides = []
+        overrides = list(self._request.overrides)
         excludes = []
         for name, replacement in self._request.named_replacements.items():
             if replacement and parse_package(replacement).name == name:

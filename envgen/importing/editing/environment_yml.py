@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from envgen.errors import BadInput
-from envgen.importing.editing.protocol import has_same_marker, is_entry_for, pip_line
+from envgen.importing.editing.protocol import is_entry_for, merged_entry, pip_line
 from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.packages import UserRequirement, normalise
 
@@ -32,13 +32,13 @@ class EnvironmentEditor:
             return False
         line = pip_line(self._path, package, self._root)
         for item in self._pip_entries(package):
-            if has_same_marker(item.value, package):
-                self._replace(item, line)
+            if merged := merged_entry(item.value, package):
+                self._replace(item, line if package.path else merged)
                 return True
         conda_entries = self._conda_entries(package.name or "")
         has_conda_form = package.from_index and not re.search(r"[\[;]", package.text)
         if conda_entries and has_conda_form:
-            self._replace(conda_entries[0], package.text)
+            self._merge_conda(conda_entries[0], package.text)
         elif pip_items := self._pip_items():
             self._insert_after(pip_items[-1], line)
         else:
@@ -47,7 +47,7 @@ class EnvironmentEditor:
 
     def add_conda(self, spec: str) -> bool:
         if entries := self._conda_entries(spec_name(spec)):
-            self._replace(entries[0], spec)
+            self._merge_conda(entries[0], spec)
         else:
             self._insert_after(self._last_conda_item(), spec)
         return True
@@ -126,6 +126,14 @@ class EnvironmentEditor:
     def _replace(self, item: yaml.Node, text: str) -> None:
         rest = self._lines[item.start_mark.line][item.end_mark.column :]
         self._lines[item.start_mark.line] = self._prefix(item) + _scalar(text) + rest
+
+    def _merge_conda(self, item: yaml.Node, spec: str) -> None:
+        """Write the spec over the item. Its channel stays, and so does its version, if the spec names none."""
+        channel, _, old = item.value.rpartition("::")
+        new_channel, _, new = spec.rpartition("::")
+        channel = new_channel or channel
+        text = old if new.strip().lower() == spec_name(new) else new
+        self._replace(item, f"{channel}::{text}" if channel else text)
 
     def _insert_after(self, item: yaml.Node, text: str) -> None:
         self._lines.insert(item.start_mark.line + 1, self._prefix(item) + _scalar(text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from packaging.requirements import InvalidRequirement, Requirement
 import os
 import re
 from pathlib import Path
@@ -18,7 +19,7 @@ class Editor(Protocol):
     def text(self) -> str: ...
 
     def add(self, package: UserRequirement, group: str) -> bool:
-        """Add a requirement, to a dependency group if one is named. It replaces an entry for the same package."""
+        """Add a requirement, to a dependency group if one is named. It is merged into an entry for the same package."""
 
     def add_conda(self, spec: str) -> bool: ...
 
@@ -52,9 +53,33 @@ def is_entry_for(line: str, package: UserRequirement, file: Path, root: Path) ->
     return text == package.text or (name is not None and normalise(name[1] or name[2]) == package.name)
 
 
-def has_same_marker(line: str, package: UserRequirement) -> bool:
-    """Return whether the entry holds for the same systems as the package, so that this may take its place."""
+def merged_entry(line: str, package: UserRequirement) -> str | None:
+    """Return the file's entry with what `package` says. Its extras stay, and so do its version or URL if none is given.
 
+    Return None if it holds for other systems than the package, which then needs an entry of its own.
+    """
+    given = package.requirement
+    if given and given.marker and not _has_same_marker(line, package):
+        return None
+    if not package.from_index:
+        return package.text if _has_same_marker(line, package) else None
+    text = line.partition(" #")[0].strip()
+    if given is None:
+        return text
+    try:
+        entry = Requirement(text)
+    except InvalidRequirement:
+        # It is a URL or a path, which stays unless a version is asked for.
+        return package.text if given.specifier else text
+    if not (entry.extras or entry.marker or entry.url) and given.specifier:
+        return package.text
+    entry.extras |= given.extras
+    if given.specifier:
+        entry.specifier, entry.url = given.specifier, None
+    return str(entry)
+
+
+def _has_same_marker(line: str, package: UserRequirement) -> bool:
     def marker(text: str) -> str:
         return re.sub(r"[\s'\"]", "", text.partition(" #")[0].partition(";")[2])
 

@@ -10,13 +10,15 @@ import tomlkit
 from tomlkit.items import Array
 
 from envgen.errors import BadInput
-from envgen.importing.editing.protocol import has_same_marker, is_entry_for, path_from
+from envgen.importing.editing.protocol import is_entry_for, merged_entry, path_from
 from envgen.importing.formats.pyproject.tables import table_at
 from envgen.project.toml_edits import has_comments, with_comments_of
 from envgen.resolve.packages import UserRequirement, normalise, parse_package
 from envgen.text import read_toml
 
 Table = MutableMapping[str, Any]
+#: The keys by which Poetry takes a package from elsewhere than an index.
+_POETRY_LOCATION = ("git", "rev", "tag", "branch", "subdirectory", "url", "path", "develop")
 
 
 class PyprojectEditor:
@@ -123,8 +125,8 @@ class PyprojectEditor:
 
     def _add_to(self, array: Array, package: UserRequirement) -> None:
         for index in self._entries_for(array, package):
-            if has_same_marker(array[index], package):
-                array[index] = package.text
+            if merged := merged_entry(array[index], package):
+                array[index] = merged
                 return
         # A sorted list stays sorted, as with `uv add`.
         keys = [item.lower() for item in array if isinstance(item, str)]
@@ -184,4 +186,21 @@ class PyprojectEditor:
         if requirement and requirement.marker:
             fields["markers"] = str(requirement.marker)
         key = next((key for key in table if normalise(key) == named.name), named.name or "")
+        entry = table.get(key)
+        if entry is not None and package.from_index:
+            is_table = isinstance(entry, MutableMapping)
+            earlier = dict(entry) if is_table else {"version": entry}
+            if named.specifier:
+                earlier = {name: value for name, value in earlier.items() if name not in _POETRY_LOCATION}
+            else:
+                del fields["version"]
+            if not fields:
+                return
+            if isinstance(entry, list):
+                message = f"{self._path.name} has several entries for {key}."
+                raise BadInput(message, "Edit them yourself, and run `envgen create`.")
+            extras = sorted({*earlier.get("extras", ()), *fields.get("extras", ())})
+            merged = {**earlier, **fields, **({"extras": extras} if extras else {})}
+            fields = tomlkit.inline_table()
+            fields.update(merged)
         table[key] = fields["version"] if list(fields) == ["version"] else fields

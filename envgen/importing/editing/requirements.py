@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from envgen.errors import BadInput
-from envgen.importing.editing.protocol import has_same_marker, is_entry_for, pip_line
+from envgen.importing.editing.protocol import is_entry_for, merged_entry, pip_line
 from envgen.resolve.packages import UserRequirement
 
 _GENERATED = re.compile(r"--hash[= ]|^#.*(auto-?generated|pip-compile|uv (pip compile|export))", re.MULTILINE)
@@ -32,9 +32,9 @@ class RequirementsEditor:
         self._refuse_if_generated()
         line = pip_line(self._path, package, self._root)
         for index in self._entries_for(package):
-            if has_same_marker(self._lines[index], package):
+            if merged := merged_entry(self._lines[index], package):
                 comment = _COMMENT.search(self._lines[index].rstrip("\n"))
-                self._lines[index] = f"{line}{comment[0] if comment else ''}\n"
+                self._lines[index] = f"{line if package.path else merged}{comment[0] if comment else ''}\n"
                 return True
         if self._lines and not self._lines[-1].endswith("\n"):
             self._lines[-1] += "\n"
