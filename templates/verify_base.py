@@ -34,6 +34,7 @@ def load_plan() -> None:
     pinned = [re.split(r"-cpu|[^\w-]", pin.split("::")[-1])[0] for pin in plan.get("target", {}).get("packages", ())]
     PLANNED["companions"] = [name for name in PLANNED["known_companions"] if name in pinned]
     PLANNED["packages"] = plan.get("direct", [])
+    PLANNED["imports"] = plan.get("imports", [])
     PLANNED["toolkit"] = plan.get("toolkit", False)
     PLANNED["on_cpu"] = plan.get("on_cpu", [])
     PLANNED["wheels_use_cuda"] = plan.get("uses_cuda", False)

@@ -81,6 +81,9 @@ SYSTEM_LIBRARIES = {
 def hint_for(name: str, reason: Optional[str], error_text: str) -> str:
     """Return the hint for the failed check `name`."""
     package = name.partition(":")[2]
+    if name.startswith("imports:"):
+        advice = " If the project does not need that import, remove it from `imports` in envgen.toml."
+        return package_hint(package, reason, error_text) + advice
     if package:
         return package_hint(package, reason, error_text)
     if name in FIXED_HINTS:

@@ -1,7 +1,9 @@
 """Importing the packages that the user asked for."""
 
 import importlib
+import importlib.util
 import re
+import sys
 from typing import List, Optional, Tuple
 
 from verify_base import PLANNED, Inconclusive, Mismatch, Reason, Skipped, summarize
@@ -85,3 +87,31 @@ def chained_messages(error: Optional[BaseException]) -> str:
         messages.append(str(error))
         error = error.__cause__ or error.__context__
     return " ".join(messages)
+
+
+def import_for_project(names: List[str], has_gpu: bool, device: str) -> str:
+    """Import what the project's code takes from one top-level module. This is the check `imports:MODULE`."""
+    top = names[0].partition(".")[0]
+    if importlib.util.find_spec(top) is None:
+        # It may be for one script only, or be put on the path in some other way.
+        raise Inconclusive(f"the project imports {top}, and no installed package has it")
+    failures = []
+    for name in names:
+        try:
+            import_name(name)
+        except (Exception, SystemExit) as error:
+            failures.append((name, import_failure(name, error, has_gpu)))
+    if failures:
+        by_cause = {cause: name for name, cause in reversed(failures)}
+        details = [f"import {name}: {cause}" for cause, name in by_cause.items()]
+        raise Mismatch("; ".join(details[:3]), error_text=details[0])
+    return "imported " + ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def import_name(name: str) -> None:
+    """Do what `from PARENT import LAST` does."""
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        importlib.import_module(name)
+    elif not hasattr(__import__(parent, fromlist=[last]), last) and name not in sys.modules:
+        raise ImportError(f"cannot import name '{last}' from '{parent}'")

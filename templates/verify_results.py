@@ -52,7 +52,7 @@ def result_of_error(name: str, device: Optional[str], error: Exception) -> Resul
 
 
 def is_gpu_busy(name: str, device: Optional[str], error_text: str) -> bool:
-    if device == "cpu" or name.startswith("package:"):
+    if device == "cpu" or name.startswith(("package:", "imports:")):
         return bool(re.search(CUDA_BUSY_ERRORS, error_text))
     return bool(device and re.search(BUSY_ERRORS, error_text))
 

@@ -15,7 +15,7 @@ from verify_devices import device_api, find_gpus, out_of_memory_error
 from verify_kernels import kernel_module, run_kernel
 from verify_metadata import Distributions, Package, installed_distributions, installed_name, is_among, is_left_on_cpu
 from verify_modules import modules_of
-from verify_packages import import_modules
+from verify_packages import import_for_project, import_modules
 from verify_results import make_result, result_of_error
 from verify_toolkit import check_extension, check_toolkit
 
@@ -61,6 +61,7 @@ class Worker:
             distributions = installed_distributions()
             for package in PLANNED["packages"]:
                 self.check_package(package, distributions)
+            self.check_project_imports()
         self.channel.send(dict(finished=True))
 
     def check_torch(self) -> None:
@@ -104,6 +105,15 @@ class Worker:
         for gpu in self.gpus:
             if module and ("kernel:" + name, gpu) not in self.done:
                 self.run_check("kernel:" + name, gpu, partial(run_kernel, module))
+
+    def check_project_imports(self) -> None:
+        has_nvidia_gpu = bool(self.gpus and PLANNED["cuda"])
+        by_module: Dict[str, List[str]] = {}
+        for name in PLANNED["imports"]:
+            by_module.setdefault(name.partition(".")[0], []).append(name)
+        for module, names in by_module.items():
+            if ("imports:" + module, None) not in self.done:
+                self.run_check("imports:" + module, None, partial(import_for_project, names, has_nvidia_gpu))
 
     def run_pending(self, checks: List[Check], device: Optional[str]) -> None:
         for check in checks:

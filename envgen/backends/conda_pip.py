@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from envgen.backends.conda.base import CondaBackendBase
 from envgen.backends.conda.lock_text import conda_lock, environment_files, used_channel_names
+from envgen.backends.conda.pins import closest_specs
 from envgen.backends.conda.rattler_errors import Unsolvable
 from envgen.backends.conda.request import channel_names, solve_like
 from envgen.backends.conda.solver import Problem
 from envgen.backends.conda_beside_wheels import CondaSide, conda_specs, specs_for_wheels
-from envgen.backends.protocol import Constrained, Context, LockedFiles, Unavailable
+from envgen.backends.protocol import Constrained, Context, Fit, LockedFiles, Unavailable
 from envgen.backends.wheels.request import WheelRequest
 from envgen.backends.wheels.tools import Wheels, has_wheels
 from envgen.backends.wheels.uv_output import SolveFailed
@@ -31,7 +32,7 @@ from envgen.lockfiles.requirements import (
 )
 from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.locks import Lock
-from envgen.resolve.conda_specs import TORCH_PARTS, merge_specs, spec_name
+from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
 from envgen.resolve.plan import Plan, restrict_plan
 from envgen.resolve.ranking import Candidate
 from envgen.text import join_words
@@ -69,6 +70,27 @@ class CondaPipBackend(CondaBackendBase):
 
     def settle(self, candidate: Candidate) -> Candidate:
         return self._wheels.locker.search.settle(candidate)
+
+    def fit_pins(self, plan: Plan, pythons: Sequence[str]) -> Fit:
+        """Conda's pins come first. If one of them moves, the wheels are left for the next call."""
+        request, provided = self._context.request, {}
+        if request.effective_conda_packages:
+            try:
+                accepted = self._conda_side.accept(plan, ())
+            except Unsolvable:
+                problem = self._conda_side.problem(plan.best, ())
+                return Fit(moved=closest_specs(self._engine, problem, request.effective_conda_packages))
+            provided = self._engine.distributions(accepted.problem.channels, accepted.packages)
+            provided = self._without_replaceable(provided, accepted.packages)
+            plan, pythons = accepted.plan, [accepted.plan.best.python]
+
+        fit, unknown = self._wheels.locker.fit_pins(plan, pythons, provided)
+        to_conda = {}
+        for found in unknown:
+            spec = as_conda_spec(found.package, self._matrix)
+            if self._engine.find([self._engine.require(CONDA_FORGE)], plan.best.build.platform, [spec]):
+                to_conda[found.package.text] = spec
+        return replace(fit, to_conda=to_conda)
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
         if not self._context.request.effective_conda_packages:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envgen.backends import toolkit
-from envgen.backends.protocol import Constrained, Context, LockedFiles, Unavailable
+from envgen.backends.protocol import Constrained, Context, Fit, LockedFiles, Unavailable
 from envgen.backends.wheels.tools import Wheels, has_wheels
 from envgen.environments import activation, guards, venv
 from envgen.environments.cuda_home import SIDE_PREFIX
@@ -38,6 +38,10 @@ class PipBackend:
 
     def settle(self, candidate: Candidate) -> Candidate:
         return self._wheels.locker.search.settle(candidate)
+
+    def fit_pins(self, plan: Plan, pythons: Sequence[str]) -> Fit:
+        fit, _ = self._wheels.locker.fit_pins(plan, pythons, self._context.provided)
+        return fit
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
         return self._wheels.locker.constrain(plan, earlier, self._context.provided)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from envgen.errors import InstallFailed
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envgen.errors import InstallFailed
 from envgen.matrix.builds import Build
 from envgen.native.model import Needs
 from envgen.progress import Progress
@@ -136,6 +136,17 @@ class Constrained(Struct, frozen=True):
     chosen: Mapping[str, str] = {}
 
 
+class Fit(Struct, frozen=True):
+    """What `--nearest` must change in the request, beyond torch."""
+
+    #: The Python that keeps the most pins, if that is not the planned one.
+    python: str | None = None
+    #: From an entry of `packages`, `constraints` or `conda-packages` to the one that takes its place.
+    moved: Mapping[str, str] = {}
+    #: From an entry of `packages` that is really one of conda's to its spec.
+    to_conda: Mapping[str, str] = {}
+
+
 class Locker(Protocol):
     """Makes lock files. Its methods can be called in any order, and none depends on an earlier call."""
 
@@ -147,6 +158,9 @@ class Locker(Protocol):
 
     def settle(self, candidate: Candidate) -> Candidate:
         """Return the candidate without the option of compiling those extensions that have prebuilt wheels."""
+
+    def fit_pins(self, plan: Plan, pythons: Sequence[str]) -> Fit:
+        """Return the least moves that make the request solvable, on the first of the Pythons that keeps most pins."""
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
         """Return the part of the plan that the newest versions of the user's packages accept. It is never empty."""

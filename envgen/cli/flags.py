@@ -132,7 +132,7 @@ BUILD = (
     click.option("--python", metavar="VERSION", shell_complete=_from_matrix("pythons"), help="Such as 3.12. Saved."),
     click.option("--backend", metavar="KIND", help="pip, conda-pip or conda [conda-pip if conda is installed]. Saved."),
     ACCELERATOR,
-    click.option("--as-of", metavar="DATE", help="Resolve everything as it stood then, such as 2022-06-01. Saved."),
+    click.option("--as-of", metavar="DATE", help="Resolve as things stood then: 2022-06-01, or none. Saved."),
     click.option(
         "--nearest", is_flag=True, help="Move a torch that does not suit the GPU to the nearest that does. Saved."
     ),

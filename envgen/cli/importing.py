@@ -29,7 +29,7 @@ FROM_FILE = (
     click.option("--torch", metavar="VERSION", help="In place of the file's. Saved."),
     click.option("--python", metavar="VERSION", help="In place of the file's. Saved."),
     click.option("--backend", metavar="KIND", help="pip, conda-pip or conda [conda-pip for conda's packages]. Saved."),
-    click.option("--as-of", metavar="DATE", help="Resolve everything as it stood then, such as 2022-06-01. Saved."),
+    click.option("--as-of", metavar="DATE", help="Resolve as things stood then: 2022-06-01, or none. Saved."),
 )
 @click.pass_obj
 def import_(console: Console, /, file: str | None, **options: Any) -> None:

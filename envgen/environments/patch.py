@@ -7,7 +7,6 @@ Directories are never renamed: in a container, that fails for those of the image
 
 from __future__ import annotations
 
-from envgen.package_files import files_of_packages, installed_packages
 import os
 import posixpath
 import re
@@ -18,7 +17,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from envgen.package_files import BYTECODE_DIRECTORY, is_bytecode, parents_of, path_key
+from envgen.package_files import (
+    BYTECODE_DIRECTORY,
+    files_of_packages,
+    installed_packages,
+    is_bytecode,
+    parents_of,
+    path_key,
+)
 from envgen.system.files import rename
 from envgen.system.paths import write_atomically
 

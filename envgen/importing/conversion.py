@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from envgen.importing.constraints import apply_constraints
 from envgen.importing.draft import Certainty, Draft, variant_in
+from envgen.importing.from_code import add_imported_packages, add_locked_versions, add_upper_bounds, modules_to_verify
 from envgen.importing.from_conda import conda_packages, convert_conda_entry
 from envgen.importing.from_pip import convert_pip_entry
 from envgen.importing.indexes import convert_index, trusted_indexes
 from envgen.importing.model import Contents
-from envgen.importing.names import kind_of
 from envgen.importing.python_version import choose_python, resolve_torch_markers, unmark_nameless
 from envgen.importing.secrets import without_password
 from envgen.importing.torch_version import choose_torch, choose_variant, needs_toolkit
+from envgen.resolve.names import kind_of
 from envgen.resolve.packages import normalise, parse_package
 from envgen.resolve.request import AUTO, Request
 from envgen.sources.tokens import hide_tokens
@@ -37,6 +38,9 @@ def convert(contents: Contents, base: Request, root: Path, trust: Sequence[str] 
     )
     _convert_entries(draft)
     apply_constraints(draft)
+    add_locked_versions(draft)
+    add_imported_packages(draft)
+    add_upper_bounds(draft)
 
     python = choose_python(draft, base.python)
     python = resolve_torch_markers(draft, python)
@@ -59,6 +63,7 @@ def convert(contents: Contents, base: Request, root: Path, trust: Sequence[str] 
         prefer=_preferences(draft),
         constraints=(*base.constraints, *draft.bounds),
         indexes=draft.indexes,
+        imports=base.imports if contents.followed else modules_to_verify(draft),
         toolkit=needs_toolkit(draft, variant) or base.toolkit,
     )
 

@@ -16,16 +16,12 @@ from envgen.importing.indexes import with_own_indexes
 from envgen.importing.model import Contents, Line, OptionalSets, ProjectSettings
 from envgen.importing.reading import read_contents
 from envgen.resolve.conda_specs import spec_name
-from envgen.resolve.packages import normalise, parse_package
+from envgen.resolve.packages import parse_package
 from envgen.resolve.request import AUTO, Request
 from envgen.text import has_conflict, read_text, read_toml
 
 PYTHON_VERSION_FILE = ".python-version"
-UV_LOCK_FILE = "uv.lock"
-_MAX_UV_LOCK_BYTES = 64 * 2**20
 _PYTHON_VERSION = re.compile(r"^\s*(?:c?python[-@]?)?(3\.\d+(?:\.\d+)?)(?![\w.+])", re.MULTILINE | re.IGNORECASE)
-#: uv writes each package so. Parsing all of a large lock would take a second.
-_UV_PACKAGE = re.compile(r'^name = "([\w.-]+)"\nversion = "([\w.!]+)[^"]*"\nsource = \{ registry', re.MULTILINE)
 
 
 class Derived(Struct, frozen=True):
@@ -92,14 +88,6 @@ def declares_dependencies(path: Path) -> bool:
     if isinstance(project, dict) and ("dependencies" in project or "dependencies" in str(project.get("dynamic"))):
         return True
     return isinstance(tool, dict) and "poetry" in tool
-
-
-def versions_of_uv_lock(directory: Path) -> dict[str, str]:
-    """Return the versions in the directory's uv.lock, if any. Of several for a package, the last is the newest."""
-    path = directory / UV_LOCK_FILE
-    if not path.is_file():
-        return {}
-    return {normalise(name): version for name, version in _UV_PACKAGE.findall(read_text(path, _MAX_UV_LOCK_BYTES))}
 
 
 def _read(path: Path, text: str, extras: tuple[str, ...], groups: tuple[str, ...], root: Path) -> Contents:

@@ -12,11 +12,11 @@ from envgen.importing.draft import Certainty, Draft, DraftRequirement, variant_i
 from envgen.importing.from_pip import LOCAL_REASON, OWN_CUDA_REASON, SYSTEM_MARKERS, convert_requirement
 from envgen.importing.markers import holds, stays_unmarked
 from envgen.importing.model import CondaEntry
-from envgen.importing.names import in_family, kind_of, pypi_name
 from envgen.importing.ranges import overlap
 from envgen.importing.secrets import without_token
 from envgen.matrix.tables import load_matrix
 from envgen.resolve.conda_specs import check_conda_package
+from envgen.resolve.names import in_family, kind_of, pypi_name
 from envgen.resolve.packages import normalise
 from envgen.versions import is_dotted
 
@@ -131,6 +131,8 @@ def _convert_exported(draft: Draft, entry: CondaEntry) -> None:
 
 
 def _is_python_package(entry: CondaEntry) -> bool:
+    if kind_of(entry.name) == "conda-only":
+        return False
     if entry.build and "*" not in entry.build:
         return bool(_PYTHON_BUILD.search(entry.build)) or kind_of(entry.name) == "python"
     return kind_of(entry.name, typed=True) not in ("system", "program")

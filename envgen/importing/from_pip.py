@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from envgen.errors import BadInput
 from envgen.importing.draft import Certainty, Draft, DraftRequirement, variant_in
 from envgen.importing.model import PipEntry
-from envgen.importing.names import in_family, kind_of
 from envgen.importing.pip_entry import parse_entry
+from envgen.resolve.names import in_family, kind_of, package_meant_by
 from envgen.resolve.packages import normalise, parse_package
 
 #: The marker for each kind of package that exists for one system only.
@@ -68,6 +68,11 @@ def _with_pypi_name(draft: Draft, requirement: DraftRequirement) -> DraftRequire
         name = "torch"
     elif re.fullmatch(r"dgl-cu(da)?[\d-]+", normalise(requirement.name)):
         name = "dgl"
+    elif meant := None if requirement.url else package_meant_by(requirement.name):
+        name = meant
+        # Such a version is that of the placeholder on PyPI.
+        if (requirement.pin or "").startswith("0.0") or name == "pillow":
+            requirement = replace(requirement, specifier=SpecifierSet())
     else:
         return requirement
     draft.contents.note(requirement.line, "changed", f"on PyPI it is {name}")
@@ -83,6 +88,8 @@ def _drop_if_leftover(draft: Draft, requirement: DraftRequirement, kind: str) ->
         reason = OWN_CUDA_REASON
     elif kind == "local":
         reason = LOCAL_REASON
+    elif kind == "stdlib" and not requirement.url:
+        reason = "it is a part of Python"
     elif kind in SYSTEM_MARKERS and not requirement.marker and draft.contents.exported:
         reason = "it exists only for the author's system"
     else:

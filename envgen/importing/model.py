@@ -13,7 +13,11 @@ from envgen.importing.secrets import clipped, without_secrets
 
 MAX_ENTRIES = 10_000
 MAX_LINE = 2000
-Action = Literal["changed", "moved", "preferred", "dropped", "left out", "trusted", "noted"]
+Action = Literal["changed", "moved", "preferred", "dropped", "left out", "trusted", "noted", "added"]
+
+
+class NoDependencies(BadInput):
+    """A file is in order, and does not list the project's dependencies."""
 
 
 class ImportChange(Struct, frozen=True):
@@ -120,6 +124,15 @@ class Contents(Struct):
     python: tuple[Line, str] | None = None
     #: The CUDA series of an installed torch.
     cuda: tuple[Line, str] | None = None
+    #: Whether a project says outright what it depends on, even if that is nothing.
+    lists_dependencies: bool = False
+    #: The other tools' locks that give the preferred versions, and those versions by name.
+    lock_files: list[Path] = []
+    locked: dict[str, str] = {}
+    #: The modules that the project's code imports, each with the first place where it does.
+    imports: dict[str, Line] = {}
+    #: The dotted names that its code uses, of those that some release of a package lacks.
+    used_names: dict[str, Line] = {}
     conda: list[CondaEntry] = []
     pip: list[PipEntry] = []
     indexes: list[IndexEntry] = []

@@ -18,8 +18,8 @@ from envgen.importing.draft import Certainty, Draft, DraftRequirement, variant_i
 from envgen.importing.formats.requirements import is_file
 from envgen.importing.markers import all_of
 from envgen.importing.model import MAX_LINE, Line, PipEntry
-from envgen.importing.names import in_family, kind_of
 from envgen.importing.secrets import known_parts, without_password
+from envgen.resolve.names import in_family, kind_of
 from envgen.resolve.packages import has_credentials
 from envgen.sources.addresses import local_path, strip_credentials
 

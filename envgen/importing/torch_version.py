@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 
 from envgen.importing.draft import Certainty, Draft
 from envgen.importing.model import Line
-from envgen.importing.names import in_family, is_paired
 from envgen.importing.ranges import short_form
 from envgen.matrix.tables import load_matrix
+from envgen.resolve.names import in_family, is_paired
 
 _VERSION_IN_COMMENT = re.compile(
     r"\b(py)?torch\w* ?[=>]=? ?\d|install\b.*torch|\b(python|cuda|pytorch) ?\d+\.\d", re.IGNORECASE

@@ -82,7 +82,7 @@ def run_affected_checks(
 ) -> CheckRun:
     """Run the checks that a change of these packages can affect, and keep the `last` result of the others."""
     affected = affected_packages(environment, touched)
-    if affected is None:
+    if affected is None or environment.record.lock.imports:
         return run_checks(environment, machine, policy, progress)
     progress.working("Verifying")
     lock = environment.record.lock

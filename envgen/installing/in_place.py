@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from envgen.package_files import RecordedFile, rival_packages
 import posixpath
 import re
 import shutil
@@ -27,7 +26,15 @@ from envgen.installing.difference import Difference
 from envgen.installing.scope import reaches_everything
 from envgen.inventory import CONDA, distributions, inventory, site_directories
 from envgen.matrix.tables import load_matrix
-from envgen.package_files import files_of_packages, installed_packages, parents_of, path_key, recorded_files
+from envgen.package_files import (
+    RecordedFile,
+    files_of_packages,
+    installed_packages,
+    parents_of,
+    path_key,
+    recorded_files,
+    rival_packages,
+)
 from envgen.progress import Progress
 from envgen.project.locks import Lock
 
@@ -67,7 +74,7 @@ def change_in_place(
     arrived = inventory(patch.new)
     conflicts = {**difference.conflicts, **_overwritten(patch, present, {*difference.leaving, *arrived})}
     leaving = {*difference.leaving, *conflicts, *arrived}
-    if _has_rival(prefix, prefix, leaving, present) :
+    if _has_rival(prefix, prefix, leaving, present):
         return None
     outgoing = _outgoing_files(prefix, leaving, difference.manifest)
     is_wide = reaches_everything(patch, outgoing, difference.keys) or _checks_differ(present.record, record)

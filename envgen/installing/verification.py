@@ -99,15 +99,15 @@ def _with_direct_packages(session: Session, environment: Environment, lock: Lock
         direct = direct_packages(session.request, lock.metadata.target)
     direct = tuple(package for package in direct if not (no_dev and package.dev))
     record = environment.record
-    if direct == record.lock.direct:
+    if (direct, lock.metadata.imports) == (record.lock.direct, record.lock.imports):
         return environment
-    record = replace(record, lock=replace(record.lock, direct=direct))
+    record = replace(record, lock=replace(record.lock, direct=direct, imports=lock.metadata.imports))
     return Environment(environment.prefix, record)
 
 
 def _touched_packages(installed: Installed, environment: Environment, earlier: Environment | None) -> set[str] | None:
     """Return the packages that have changed, or have entered or left the request. None stands for all."""
-    if installed.touched is None or earlier is None:
+    if installed.touched is None or earlier is None or earlier.record.lock.imports != environment.record.lock.imports:
         return None
     requested = set(earlier.record.lock.direct) ^ set(environment.record.lock.direct)
     return {*installed.touched, *(package.name for package in requested)}

@@ -54,6 +54,7 @@ def render_draft(
         toolkit=has_toolkit,
         uses_cuda=candidate.uses_cuda,
         direct=direct,
+        imports=request.imports,
         on_cpu=packages.on_cpu,
         package_needs=packages.needs,
         optional_code=packages.optional_code,

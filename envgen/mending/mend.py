@@ -88,7 +88,7 @@ def _session(case: Case, inputs: SessionInputs, progress: Progress) -> Session:
         given_accelerator=inputs.accelerator,
     )
     session.check_request()
-    return apply_defaults(session, nearest=False)
+    return apply_defaults(session)
 
 
 def _is_whole(case: Case, session: Session) -> bool:

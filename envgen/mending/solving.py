@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from envgen.backends.wheels.tools import wheel_selector
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from envgen.backends.wheels.tools import wheel_selector
 from envgen.dependencies import requirements_by_name
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.cures import Cure

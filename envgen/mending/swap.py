@@ -12,11 +12,11 @@ from packaging.version import InvalidVersion, Version
 from envgen.dependencies import dependency_names, reachable
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.cures import Cure
-from envgen.importing.names import kind_of
 from envgen.inventory import CONDA, Distribution, read_json_object
 from envgen.lockfiles.requirements import LockedRequirement, all_entries
 from envgen.mending.solving import Solved, cuda_users
 from envgen.resolve.conda_specs import TORCH_PARTS, spec_name
+from envgen.resolve.names import kind_of
 from envgen.sources.indexes import RUNTIME
 
 _CUDA_SUFFIX = re.compile(r"-cu\d+$")

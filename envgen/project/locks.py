@@ -27,7 +27,7 @@ FORMAT = 1
 PLAN_FILE = "plan.json"
 VERIFY_FILE = "verify.py"
 #: The settings that do not decide the lock, or only through the others.
-_NOT_LOCKED = ("mirrors", "variables", "follows", "extras", "with-groups")
+_NOT_LOCKED = ("mirrors", "variables", "follows", "extras", "with-groups", "dated-by")
 _DAMAGED_REMEDY = "Restore it from version control, or delete its directory and run `envgen lock`."
 
 
@@ -66,6 +66,8 @@ class LockMetadata(Struct, frozen=True, kw_only=True):
     #: Whether it holds an nvcc.
     toolkit: bool = False
     direct: tuple[DirectPackage, ...] = ()
+    #: The request's `imports`.
+    imports: tuple[str, ...] = ()
     #: The packages that could use a GPU, and that this lock leaves on the CPU.
     on_cpu: tuple[str, ...] = ()
     #: What the requested packages with GPU code need of a machine, beyond what torch does.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from envgen.progress import Progress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
 from envgen.errors import BadInput
+from envgen.progress import Progress
 from envgen.project.conflicts import common_ancestor, sides_of
 from envgen.project.requestfile import parse_request_file, with_request
 from envgen.resolve.request import Request

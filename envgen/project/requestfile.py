@@ -33,6 +33,8 @@ _SAVED = (
     "mirrors",
     "on_cpu",
     "as_of",
+    "dated_by",
+    "imports",
     "prefer",
     "prefer_accelerator",
     "indexes",

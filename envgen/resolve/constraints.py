@@ -46,6 +46,8 @@ class Constraints(Struct, frozen=True):
     needs_solver: bool
     toolkit: bool
     as_of: str | None = None
+    #: The newest release of torch that is allowed in spite of the date, because a GPU needs it.
+    late_release: str | None = None
     preferred_variant: str | None = None
     #: The requested torch extensions, by their name in the matrix.
     extensions: dict[str, SpecifierSet] = {}
@@ -256,6 +258,9 @@ def _check_rules(request: Request) -> None:
         package = parse_package(text)
         if package.name is None or package.requirement:
             raise BadInput(f"{text[:80]!r} in `on-cpu` is not a package's name.", "Write just the name, like jax.")
+    for text in request.imports:
+        if len(text) > MAX_LENGTH or not all(part.isidentifier() and part.isascii() for part in text.split(".")):
+            raise BadInput(f"{text[:80]!r} in `imports` is not a module.", "Write it like torch.utils.tensorboard.")
     for text in request.prefer:
         if len(text) > MAX_LENGTH or not re.fullmatch(r"\w[\w.-]* *== *\w[\w.!+-]*", text, re.ASCII):
             raise BadInput(f"{text[:80]!r} in `prefer` is not one version.", "Write it like numpy==1.19.5.")

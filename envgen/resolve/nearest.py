@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 
 from envgen.host.model import Host
+from envgen.matrix.conditions import within
 from envgen.matrix.tables import Matrix
+from envgen.resolve import pairings
 from envgen.resolve.constraints import Constraints
-from envgen.resolve.extensions import extension_named
+from envgen.resolve.extensions import extension_named, overlap, row_to_compile
+from envgen.resolve.names import is_paired
 from envgen.resolve.nearest_search import Move, closest_move, fully_supports
 from envgen.resolve.packages import UserRequirement, parse_package, with_specifier
+from envgen.resolve.pairings import torch_pairings
 from envgen.resolve.ranking import allowed_releases, running_builds
 from envgen.resolve.request import AUTO, Request
+from envgen.resolve.request_values import parse_version_range
+
+#: The packages that torch has taken in, and the releases that contain them.
+_PARTS_OF_TORCH = {"functorch": ">=1.13"}
 
 
 def nearest(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix, in_full: bool = False) -> Move | None:
@@ -41,15 +50,30 @@ def needed_move(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix)
     if move is None or move.left_out:
         return None
 
-    allowed_sources = constraints.allowed_sources
-    is_move_available = move.build.accelerator.is_cuda and move.build.source in allowed_sources
+    is_move_available = move.build.accelerator.is_cuda and move.build.source in constraints.allowed_sources
+    return None if _suits(hosts, constraints, matrix, must_be_available=is_move_available) else move
+
+
+def late_release(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix) -> str | None:
+    """Return the first release after the date that the request allows and the GPUs need, if none before it will do."""
+    must_be_available = bool(constraints.allowed_sources)
+    if _suits(hosts, constraints, matrix, must_be_available):
+        return None
+    of_date = allowed_releases(constraints, matrix)
+    for release in allowed_releases(replace(constraints, as_of=None), matrix):
+        only = replace(constraints, as_of=None, torch=SpecifierSet(f"=={release}"))
+        if release not in of_date and _suits(hosts, only, matrix, must_be_available):
+            return release
+    return None
+
+
+def _suits(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix, must_be_available: bool) -> bool:
+    """Return whether the constraints allow a build that fully supports the GPUs."""
     for build in running_builds(hosts, constraints, matrix):
-        is_unavailable = build.accelerator.is_cuda and build.source not in allowed_sources
-        if is_move_available and is_unavailable:
-            continue
-        if fully_supports(build, hosts, matrix):
-            return None
-    return move
+        is_unavailable = build.accelerator.is_cuda and build.source not in constraints.allowed_sources
+        if not (must_be_available and is_unavailable) and fully_supports(build, hosts, matrix):
+            return True
+    return False
 
 
 def suggest_nearest(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix) -> Iterator[str]:
@@ -74,12 +98,12 @@ def apply_move(request: Request, move: Move, matrix: Matrix) -> tuple[Request, l
         changes.append(f"the accelerator becomes {AUTO}")
 
     packages = []
-    prefer = list(request.prefer)
     for package in map(parse_package, request.packages):
-        text, preferred_version = _relax_pin(package, move, matrix)
+        if package.name in _PARTS_OF_TORCH and within(move.build.torch, _PARTS_OF_TORCH[package.name]):
+            changes.append(f"{package.text} is dropped, since torch now contains it")
+            continue
+        text = with_specifier(package, "") if _must_unpin(package, move, matrix) else package.text
         packages.append(text)
-        if preferred_version:
-            prefer.append(f"{package.name}=={preferred_version}")
         if text != package.text:
             changes.append(f"{package.text} becomes {text}")
     if move.python:
@@ -91,7 +115,6 @@ def apply_move(request: Request, move: Move, matrix: Matrix) -> tuple[Request, l
         python=move.python or request.python,
         accelerator=AUTO if move.accelerator else request.accelerator,
         packages=tuple(dict.fromkeys(packages)),
-        prefer=tuple(prefer),
     )
     return rewritten, changes
 
@@ -101,38 +124,22 @@ def _keeps_torch_pin(move: Move) -> bool:
     return move.same_release and not move.accelerator
 
 
-def _relax_pin(package: UserRequirement, move: Move, matrix: Matrix) -> tuple[str, str | None]:
-    """Return the package's text after the move, and the version to prefer if its pin was eased."""
-    if not package.from_index or not package.specifier:
-        return package.text, None
-    if package.name == "torch" and _keeps_torch_pin(move):
-        return package.text, None
-    if _must_unpin(package, move, matrix):
-        return with_specifier(package, ""), None
-
-    version = _pinned_version(package)
-    # Its wheels may end before the new Python. And torchtext, say, pins the torch of its day.
-    follows_torch = move.torch and (package.name or "").startswith("torch")
-    if version and (move.later_python or follows_torch):
-        return with_specifier(package, f">={version}"), version
-    return package.text, None
-
-
 def _must_unpin(package: UserRequirement, move: Move, matrix: Matrix) -> bool:
+    """Return whether its version must follow from the new build. Whether the others can stay, only locking can tell."""
     name = package.name or ""
-    if name == "torch" or name in move.unpinned:
+    if not package.from_index or not package.specifier:
+        return False
+    if name == "torch":
+        return not _keeps_torch_pin(move)
+    if name in move.unpinned or (name in matrix.companion_names and "+" in package.text):
         return True
-    if move.torch and extension_named(name, matrix):
-        return True
-    has_local_tag = "+" in package.text
-    return name in matrix.companion_names and has_local_tag
+    if not move.torch:
+        return False
 
-
-def _pinned_version(package: UserRequirement) -> str | None:
-    """Return the version in the first `==` or `~=` clause, unless it has a local tag."""
-    if package.requirement is None:
-        return None
-    for clause in package.requirement.specifier:
-        if clause.operator in ("==", "~="):
-            return None if "+" in clause.version else clause.version.removesuffix(".*")
-    return None
+    specifier, _ = parse_version_range(package.specifier, name, "")
+    if torch_pairings(name, matrix):
+        return any(pairings.violations(name, specifier, move.build, matrix))
+    extension = extension_named(name, matrix)
+    rows = [row for row in matrix.extensions if row.package == extension and overlap(row.versions, specifier)]
+    # What is compiled here is compiled against whichever torch there is.
+    return is_paired(name) or (any(row.page or row.project for row in rows) and not row_to_compile(rows))

@@ -22,7 +22,6 @@ from envgen.resolve.ranking import (
     running_builds,
 )
 from envgen.text import join_words
-from envgen.versions import version_tuple
 
 
 class Move(Struct, frozen=True):
@@ -35,8 +34,6 @@ class Move(Struct, frozen=True):
     python: str | None
     unpinned: tuple[str, ...]
     left_out: tuple[str, ...]
-    #: Whether the Python that the request was written for, pinned or not, can no longer be used.
-    later_python: bool
     #: Whether the request allows no release but the build's.
     same_release: bool
 
@@ -131,7 +128,6 @@ def _move_to(
     conflicting = _conflicting_packages(build, hosts, constraints, relaxed, matrix)
     kept = {*relaxed.companions, *relaxed.extensions}
     python = _new_python(build, hosts, constraints, relaxed, matrix)
-    drops_python = not constraints.pythons and _drops_a_python(build, releases, matrix)
     return Move(
         build=build,
         torch=None if build.torch in releases else build.torch,
@@ -139,7 +135,6 @@ def _move_to(
         python=python,
         unpinned=tuple(name for name in conflicting if name in kept),
         left_out=tuple(name for name in conflicting if name not in kept),
-        later_python=python is not None or drops_python,
         same_release=releases == [build.torch],
     )
 
@@ -178,12 +173,3 @@ def _new_python(
     reference = pinned or candidate.python
     options = (candidate.python, *candidate.other_pythons)
     return min(options, key=lambda python: pythons.distance(python, reference))
-
-
-def _drops_a_python(build: Build, releases: Sequence[str], matrix: Matrix) -> bool:
-    """Return whether the requested releases may have come for an older Python than the build."""
-    requested = [other for other in matrix.builds(build.platform) if other.torch in releases]
-    if not requested:
-        return True
-    oldest = min(version_tuple(other.python_min) for other in requested)
-    return oldest < version_tuple(build.python_min)

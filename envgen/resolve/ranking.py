@@ -160,7 +160,10 @@ def allowed_releases(constraints: Constraints, matrix: Matrix) -> list[str]:
     date = constraints.as_of
     if date is None:
         return releases
-    released = [release for release in releases if is_released_by(release, date, matrix)]
+    newest = version_tuple(constraints.late_release or "0")
+    released = [
+        release for release in releases if is_released_by(release, date, matrix) or version_tuple(release) <= newest
+    ]
     return released or releases[:1]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct
 
 from envgen.matrix.builds import CONDA_SOURCES, WHEEL_SOURCES
@@ -36,6 +38,9 @@ class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     toolkit: bool = False
     #: A date, as 2022-06-01. Everything is resolved as it stood at the end of that day.
     as_of: str | None = None
+    #: `git` or `pins`, if envgen has taken the date from there. Such a date gives way to the GPU.
+    #: With `pins` and no date, the next lock looks it up.
+    dated_by: Literal["git", "pins"] | None = None
     #: Each as `name==version`, with PyPI's name. Taken where the package is needed and the version fits.
     prefer: tuple[str, ...] = ()
     #: A variant, such as cu118, that is taken where it runs.
@@ -55,6 +60,8 @@ class Request(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     build_dependencies: dict[str, tuple[str, ...]] = {}
     #: The names of packages that need not use the GPU. They are installed as they are, and not judged.
     on_cpu: tuple[str, ...] = ()
+    #: Modules that the project's code imports, and that verification therefore imports too.
+    imports: tuple[str, ...] = ()
     #: By a group's name, packages for development. They are solved with the rest, and `--no-dev` leaves them out.
     groups: dict[str, tuple[str, ...]] = {}
     #: Environment variables, which activation, `run` and the Jupyter kernel set.

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput
 from envgen.importing.following import Derived, declares_dependencies, derive_request
+from envgen.importing.history import date_sentence, read_history
 from envgen.progress import Progress
 from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, check_name, followed_file, search_roots
 from envgen.resolve.conda_specs import spec_name
@@ -77,18 +78,35 @@ def derive(followed: Followed, directory: EnvironmentDir) -> Derived:
 
 def with_changed_request(followed: Followed, before: Request, after: Request) -> Followed:
     """Return the same with envgen.toml saying how the request `after` differs, since the file stays as it is."""
-    changed = [text for text in after.packages if text not in before.packages]
-    settings = {
-        name: getattr(after, name) for name in ("torch", "python") if getattr(after, name) != getattr(before, name)
-    }
+    own = followed.own
+    old, new = (_by_rule_key(request) for request in (before, after))
+    rules = {key: new.get(key, "") for key in old if new.get(key) != old[key]}
+    rules |= {key: text for key, text in after.replace.items() if before.replace.get(key) != text}
+    names = ("torch", "python", "accelerator", "as_of", "dated_by", "project")
+    settings = {name: getattr(after, name) for name in names if getattr(after, name) != getattr(before, name)}
+    specs = [spec for spec in after.conda_packages if spec not in before.conda_packages]
     own = replace(
-        followed.own,
+        own,
         **settings,
-        accelerator=after.accelerator,
-        prefer=(*followed.own.prefer, *(text for text in after.prefer if text not in before.prefer)),
-        replace={**followed.own.replace, **{parse_package(text).rule_key: text for text in changed}},
+        packages=(*own.packages, *(text for key, text in new.items() if key not in old)),
+        conda_packages=(*(spec for spec in own.conda_packages if spec in after.conda_packages), *specs),
+        constraints=(*own.constraints, *(text for text in after.constraints if text not in before.constraints)),
+        replace={**own.replace, **rules},
     )
     return replace(followed, own=own)
+
+
+def _by_rule_key(request: Request) -> dict[str, str]:
+    return {parse_package(text).rule_key: text for text in request.all_packages}
+
+
+def with_date_of_history(followed: Followed, progress: Progress) -> Followed:
+    """Return the same with the date of the file's last commit, if the project has rested for long."""
+    history = read_history(followed.file)
+    if history is None or history.is_current:
+        return followed
+    progress.step("Date", date_sentence(history.day, f"{followed.file.name} was last committed"))
+    return replace(followed, own=replace(followed.own, as_of=history.day, dated_by="git"))
 
 
 def announce_following(derived: Derived, progress: Progress) -> None:

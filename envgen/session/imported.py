@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput
 from envgen.importing.conversion import convert
+from envgen.importing.history import History, date_sentence, read_history
 from envgen.importing.model import Contents, ImportChange, Line
-from envgen.importing.reading import last_commit_date, read_file
+from envgen.importing.reading import read_file
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.project.layout import check_name, find_environment_dir
@@ -37,7 +39,7 @@ class Imported(Struct, frozen=True):
     changes: tuple[ImportChange, ...]
     #: The envgen.toml.
     path: Path
-    #: The day of the file's last commit, unless the request has a date.
+    #: The day of the file's last commit, unless the request had a date already.
     proposed_as_of: str | None
 
 
@@ -56,7 +58,7 @@ def load_imported(
     name = _environment_name(contents, inputs)
     if name is None and find_environment_dir(None, inputs.parent) is None:
         raise BadInput("There is no environment here yet, and no name for a new one.", "Pass --name pytorch_gpu.")
-    inputs = replace(inputs, name=name, changes=replace(changes, bare=False, nearest=False, extras=(), with_groups=()))
+    inputs = replace(inputs, name=name, changes=replace(changes, bare=False, extras=(), with_groups=()))
     session = load_session(inputs, progress)
     if session.followed:
         raise BadInput(
@@ -78,13 +80,26 @@ def load_imported(
     if saved:
         _note_losses(contents, saved, request, path)
 
-    proposed_as_of = None
-    if not request.as_of and not contents.origin.is_dir():
-        proposed_as_of = last_commit_date(contents.origin)
-    imported = Imported(request, tuple(dict.fromkeys(contents.changes)), path, proposed_as_of)
+    history = None
+    if not (request.as_of or changes.as_of or contents.origin.is_dir()):
+        history = read_history(contents.origin, *contents.lock_files)
+        request = _with_date(request, history)
+    imported = Imported(request, tuple(dict.fromkeys(contents.changes)), path, history.day if history else None)
     _report(contents, imported, progress)
-    session = apply_defaults(replace(session, request=request), changes.nearest)
+    session = apply_defaults(replace(session, request=request))
     return session, replace(imported, request=session.request)
+
+
+def _with_date(request: Request, history: History | None) -> Request:
+    """Return the request with the date of an old project, or with the mark that its pins are to tell it."""
+    if history and history.is_current:
+        return request
+    texts = (*request.packages, *request.conda_packages, *request.prefer, f"=={request.torch}")
+    has_pins = any(re.search(r"(?<![<>!])=\d", text) for text in texts)
+    # A shallow clone knows only its last commit, which may have changed no more than the README.
+    if history and not (history.is_shallow and has_pins):
+        return replace(request, as_of=history.day, dated_by="git")
+    return replace(request, dated_by="pins" if has_pins else None)
 
 
 def _environment_name(contents: Contents, inputs: SessionInputs) -> str | None:
@@ -126,5 +141,5 @@ def _report(contents: Contents, imported: Imported, progress: Progress) -> None:
         progress.step(action.capitalize(), f"{lines}\n  {reason}")
     for line, reason in warnings:
         progress.warn(f"{line}: {reason}.")
-    if day := imported.proposed_as_of:
-        progress.step("Date", f"The file was last committed on {day}; --as-of {day} takes the packages of that day")
+    if imported.proposed_as_of and imported.request.dated_by == "git":
+        progress.step("Date", date_sentence(imported.proposed_as_of, f"{contents.origin.name} was last committed"))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from envgen.errors import BadInput
 from envgen.lockfiles.requirements import relative_path
 from envgen.matrix.tables import Matrix, load_matrix
-from envgen.progress import Progress, Silent
+from envgen.progress import Progress
 from envgen.project.compiled import must_be_compiled
 from envgen.project.hosts import load_hosts
 from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, environment_dirs, find_environment_dir
@@ -19,10 +19,8 @@ from envgen.project.locked_builds import with_locked_builds
 from envgen.project.locks import Lock, load_locks
 from envgen.project.requestfile import load_request
 from envgen.resolve.conda_specs import check_conda_package
-from envgen.resolve.nearest import apply_move, needed_move
 from envgen.resolve.request import STARTER_PACKAGES, Request
 from envgen.session.allowed_sources import SourceOverrides, allowed_sources
-from envgen.session.detection import detect_own_machines
 from envgen.session.machine_query import MachineQuery, StrPath
 from envgen.session.request import RequestChanges, apply_changes
 from envgen.session.session import Followed, Session
@@ -73,8 +71,9 @@ def load_session(inputs: SessionInputs, progress: Progress, needs_name: bool = T
         given_accelerator=inputs.accelerator,
         followed=followed,
         preferred=preferred,
+        nearest=changes.nearest,
     )
-    return apply_defaults(session, changes.nearest)
+    return apply_defaults(session)
 
 
 def load_existing(inputs: SessionInputs, progress: Progress) -> Session:
@@ -119,22 +118,26 @@ def _named_file(text: str) -> Path:
 def _follow(
     own: Request, changes: RequestChanges, directory: EnvironmentDir, saved: Request | None, progress: Progress
 ) -> tuple[Followed, Request, dict[str, str]]:
-    """Return the followed file with the run's changes, the whole request, and the versions of a uv.lock."""
-    from envgen.importing.following import versions_of_uv_lock
-    from envgen.session.following import announce_following, derive, follow
+    """Return the followed file with the run's changes, the whole request, and the versions of its own lock."""
+    from envgen.importing.other_locks import lock_beside, locked_versions
+    from envgen.session.following import announce_following, derive, follow, with_date_of_history
 
     followed = follow(own, changes, directory)
     if not followed.own.backend:
         backend = derive(followed, directory).request.backend or _default_backend(directory, followed.file)
         followed = replace(followed, own=replace(followed.own, backend=backend))
     derived = derive(followed, directory)
+    if saved is None and not (derived.request.as_of or changes.as_of):
+        followed = with_date_of_history(followed, progress)
+        derived = derive(followed, directory)
     if saved is None or saved.follows != own.follows:
         announce_following(derived, progress)
-    return followed, derived.request, versions_of_uv_lock(followed.file.parent)
+    other_lock = lock_beside(followed.file)
+    return followed, derived.request, locked_versions(other_lock) if other_lock else {}
 
 
-def apply_defaults(session: Session, nearest: bool) -> Session:
-    """Return the session with what follows from its request: the allowed sources, an nvcc, and the nearest torch."""
+def apply_defaults(session: Session) -> Session:
+    """Return the session with what follows from its request: the allowed sources, and an nvcc."""
     request, root = session.request, session.directory.root
     session = replace(session, allowed_sources=allowed_sources(request, session.sources, root))
     if not request.toolkit and request.backend != "conda":
@@ -144,8 +147,6 @@ def apply_defaults(session: Session, nearest: bool) -> Session:
                 "Toolkit", f"{join_words(compiled)} must be compiled, so the environment gets an nvcc"
             )
             session = replace(session, request=replace(request, toolkit=True))
-    if nearest:
-        session = _move_to_nearest(session)
     return session
 
 
@@ -197,24 +198,3 @@ def _matrix_with_locks(directory: EnvironmentDir) -> Matrix:
         locked = [lock.metadata for lock in load_locks(directory) if lock.metadata.locked]
         return with_locked_builds(locked, load_matrix())
     return load_matrix()
-
-
-def _move_to_nearest(session: Session) -> Session:
-    # The command itself reports the machines, when it detects them.
-    own = detect_own_machines(replace(session, progress=Silent())).own
-    everyone = [*own, *(detection.host for detection in session.saved_hosts.values())]
-    with_gpus = [host for host in everyone if host.platform == own[0].platform and host.gpus != ()]
-    hosts = with_gpus or own[:1]
-
-    move = needed_move(hosts, session.constraints(hosts[0]), session.matrix)
-    if move is None:
-        return session
-    request, changes = apply_move(session.request, move, session.matrix)
-    session.progress.step("Nearest", f"{move.build.label} fully supports the GPU, so {'; '.join(changes)}")
-    if session.followed is None:
-        return replace(session, request=request)
-    from envgen.session.following import derive, with_changed_request
-
-    followed = with_changed_request(session.followed, session.request, request)
-    request = replace(derive(followed, session.directory).request, toolkit=request.toolkit)
-    return replace(session, followed=followed, request=request)

@@ -12,12 +12,13 @@ from envgen.host.model import Host
 from envgen.project.locks import Lock
 from envgen.resolve.constraints import Constraints
 from envgen.resolve.multi_host import common_releases, group_hosts, holding_back
+from envgen.resolve.nearest import late_release
 from envgen.resolve.plan import Plan, resolve
 from envgen.resolve.ranking import Preferences
 from envgen.session.machines import Machines
 from envgen.session.session import Session
 from envgen.text import join_words
-from envgen.versions import series
+from envgen.versions import series, version_tuple
 
 _NO_PREFERENCES = Preferences()
 
@@ -26,17 +27,28 @@ def plan_host(
     session: Session, host: Host, accelerator: str | None, preferences: Preferences = _NO_PREFERENCES
 ) -> Plan:
     """Rank the builds that run on one host. Raises NoBuild if none does."""
-    constraints = session.constraints_with(host, accelerator)
+    constraints = constraints_for_gpus(session, host, accelerator)
     preferences = replace(preferences, installed=_installed_pythons(session, constraints))
     # An earlier lock always sets the Python, and then has the last word on the release too.
-    if preferences.python is None and preferences.release is None and "torch" in session.preferred:
-        release = session.preferred["torch"]
-        why = (
-            f"uv.lock has {release}; `envgen update` moves on." if session.followed else f"{release} changes the least."
-        )
+    release = session.preferred.get("torch") or session.request.preferred.get("torch")
+    if preferences.python is None and preferences.release is None and release:
+        why = f"{release} changes the least."
+        if session.followed or "torch" not in session.preferred:
+            why = f"the project's own lock has {release}; `envgen update` moves on."
         preferences = replace(preferences, release=release, why_release=why)
     with naming_saved_hosts(session, [host]):
         return resolve([host], constraints, preferences, session.matrix)
+
+
+def constraints_for_gpus(session: Session, host: Host, accelerator: str | None) -> Constraints:
+    """Return the host's constraints, in which a date that envgen has chosen holds back no GPU."""
+    constraints = session.constraints_with(host, accelerator)
+    if not (session.request.dated_by and constraints.as_of):
+        return constraints
+    releases = []
+    for other in dict.fromkeys([host, *(detection.host for detection in session.saved_hosts.values())]):
+        releases.append(late_release([other], session.constraints_with(other, accelerator), session.matrix))
+    return replace(constraints, late_release=max(filter(None, releases), key=version_tuple, default=None))
 
 
 def plan_hosts(

@@ -16,6 +16,8 @@ from envgen.resolve.packages import UserRequirement, normalise, parse_package, w
 from envgen.resolve.request import Request
 from envgen.text import join_words
 
+#: The value of `--as-of` that removes the date.
+NO_DATE = "none"
 _KERNEL_PACKAGE = "ipykernel"
 _REQUIREMENTS_SUFFIXES = (".txt", ".in", ".yml", ".yaml", ".toml")
 
@@ -58,7 +60,8 @@ def apply_changes(request: Request, changes: RequestChanges, root: Path) -> Requ
         add_packages(request, changes, root),
         conda_packages=tuple(specs.values()) if changes.conda_packages else request.conda_packages,
         backend=changes.backend or request.backend,
-        as_of=changes.as_of or request.as_of,
+        as_of=None if changes.as_of.lower() == NO_DATE else changes.as_of or request.as_of,
+        dated_by=None if changes.as_of else request.dated_by,
         toolkit=changes.toolkit or request.toolkit,
         on_cpu=tuple(dict.fromkeys([*request.on_cpu, *changes.on_cpu])),
         torch=changes.torch or request.torch,

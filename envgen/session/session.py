@@ -52,6 +52,8 @@ class Session(Struct, frozen=True, kw_only=True):
     followed: Followed | None = None
     #: Versions to take where no lock names one, torch's too: those of a uv.lock, or the installed ones.
     preferred: Mapping[str, str] = {}
+    #: Whether `--nearest` is given, and has yet to be applied.
+    nearest: bool = False
 
     @property
     def request_to_save(self) -> Request:

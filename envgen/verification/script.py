@@ -45,6 +45,7 @@ def render_script(
     direct: Sequence[DirectPackage] = (),
     on_cpu: Sequence[str] = (),
     wheels_use_cuda: bool = False,
+    imports: Sequence[str] = (),
 ) -> str:
     """Return the text of a verification script that needs no other file.
 
@@ -55,13 +56,16 @@ def render_script(
         "toolkit": toolkit,
         "direct": msgspec.to_builtins(direct),
         "on_cpu": on_cpu,
+        "imports": imports,
         "uses_cuda": wheels_use_cuda,
     }
     return _script(target, plan)
 
 
 def script_for_lock(metadata: LockMetadata) -> str:
-    return render_script(metadata.target, metadata.toolkit, metadata.direct, metadata.on_cpu, metadata.uses_cuda)
+    return render_script(
+        metadata.target, metadata.toolkit, metadata.direct, metadata.on_cpu, metadata.uses_cuda, metadata.imports
+    )
 
 
 def script_beside_plan(target: Target) -> str:

@@ -15,6 +15,7 @@ from envgen.bundles.writing import size_of, write_bundle
 from envgen.environments.transaction import transaction
 from envgen.errors import BadInput, InstallFailed, LockFailed
 from envgen.host.system import this_system
+from envgen.locking.adapting import adapt_request
 from envgen.locking.backend import backend_context, open_backend
 from envgen.locking.policy import LockPolicy
 from envgen.locking.publish import project_transaction, publish
@@ -24,6 +25,7 @@ from envgen.locking.update import committed_locks, ensure_locks
 from envgen.resolve.target import Target
 from envgen.session.detection import detect_own_machines, with_saved_hosts
 from envgen.session.loading import load_session
+from envgen.session.rewriting import with_nearest_torch
 from envgen.session.session import Session
 from envgen.sources.file_cache import using_cache
 from envgen.system.files import scratch_directory
@@ -60,7 +62,7 @@ def bundle(**options: Unpack[BundleOptions]) -> Packed:
             lock = named_lock(session, lock_name, this_system())
             selection = Selection(lock, lock.metadata.target)
         else:
-            selection = _select_for_machines(session, stack, committed_only=bool(options.get("locked")))
+            session, selection = _select_for_machines(session, stack, committed_only=bool(options.get("locked")))
         if options.get("no_dev"):
             selection = without_groups(selection)
             session = replace(session, request=replace(session.request, groups={}))
@@ -68,14 +70,16 @@ def bundle(**options: Unpack[BundleOptions]) -> Packed:
         return _pack(session, selection, output, options.get("with_python", False))
 
 
-def _select_for_machines(session: Session, stack: ExitStack, committed_only: bool) -> Selection:
+def _select_for_machines(session: Session, stack: ExitStack, committed_only: bool) -> tuple[Session, Selection]:
     """Return the one lock for all machines. A new lock is written in a transaction that lasts as long as `stack`."""
     machines = detect_own_machines(session)
     if not session.accelerator:
         machines = with_saved_hosts(session, machines)
     if committed_only:
+        session = with_nearest_torch(session, machines.own)
         update = committed_locks(session, machines.own)
     else:
+        session = adapt_request(session, machines)
         changes = stack.enter_context(project_transaction(session, LockFailed))
         with open_backend(backend_context(session)) as backend:
             update = ensure_locks(session, backend, machines, LockPolicy(lazy=True))
@@ -87,7 +91,7 @@ def _select_for_machines(session: Session, stack: ExitStack, committed_only: boo
             "A bundle holds one build, and these machines need several.", "Make one for each, with --host or --build."
         )
     host = machines.own[0]
-    return explain_lock(lock, host, session.constraints(host), session.matrix)
+    return session, explain_lock(lock, host, session.constraints(host), session.matrix)
 
 
 def _pack(session: Session, selection: Selection, output: Path | None, add_python: bool) -> Packed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -9,12 +10,8 @@ from typing_extensions import Unpack
 
 from envgen.backends.protocol import Locker
 from envgen.errors import BadInput
-from envgen.installing.destination import open_destination
-from envgen.installing.install import announce_install, install, install_context, select_to_install
-from envgen.installing.machines import detect_machines
-from envgen.installing.saving import Created, finish, save
-from envgen.installing.verification import verify_installed
-from envgen.locking.backend import open_backend
+from envgen.installing.pipeline import install_request
+from envgen.installing.saving import Created
 from envgen.locking.policy import LockPolicy
 from envgen.locking.select import named_lock
 from envgen.locking.update import LockUpdate, committed_locks, ensure_locks, given_lock
@@ -63,17 +60,7 @@ def create(**options: Unpack[CreateOptions]) -> Created:
         bundled=bundle.extras if bundle else None,
     )
 
-    with open_destination(session, policy) as destination:
-        session, machines = detect_machines(session, destination)
-        with open_backend(install_context(session, destination, machines)) as backend:
-            update = _find_locks(options, session, backend, machines, bundle)
-            selection = select_to_install(session, update, machines, destination)
-            announce_install(selection, update, destination, progress)
-            installed = install(session, selection.lock, destination, machines, backend)
-        proven = verify_installed(session, installed, selection, machines, destination)
-        created = save(session, update, proven, destination, machines)
-    finish(proven)
-    return created
+    return install_request(session, policy, partial(_find_locks, options, bundle))
 
 
 def _load(options: CreateOptions, progress: Progress) -> tuple[Session, Bundle | None]:
@@ -98,7 +85,7 @@ def _load(options: CreateOptions, progress: Progress) -> tuple[Session, Bundle |
 
 
 def _find_locks(
-    options: CreateOptions, session: Session, locker: Locker, machines: Machines, bundle: Bundle | None
+    options: CreateOptions, bundle: Bundle | None, session: Session, locker: Locker, machines: Machines
 ) -> LockUpdate:
     """Return the lock that the user has named, or the committed ones, or else lock what is missing."""
     host = machines.own[0]

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from envgen.errors import BadInput
-from envgen.installing.destination import open_destination
-from envgen.installing.install import announce_install, install, install_context, select_to_install
-from envgen.installing.machines import detect_machines
+from envgen.installing.pipeline import install_request
 from envgen.installing.policy import InstallPolicy
-from envgen.installing.saving import Created, finish, save
-from envgen.installing.verification import verify_installed
+from envgen.installing.saving import Created
 from envgen.inventory import CONDA, inventory
-from envgen.locking.backend import open_backend
 from envgen.locking.policy import LockPolicy
 from envgen.locking.update import ensure_locks
 from envgen.resolve.conda_specs import spec_name
@@ -61,18 +58,9 @@ def drop(**options: Unpack[InstallOptions]) -> Created:
 
 def _apply(session: Session, policy: InstallPolicy) -> Created:
     """Lock and install the changed request, for the machines that the environment was made for."""
-    policy = replace(policy, as_before=True)
-    with open_destination(session, policy) as destination:
-        session, machines = detect_machines(session, destination)
-        with open_backend(install_context(session, destination, machines)) as backend:
-            update = ensure_locks(session, backend, machines, LockPolicy(lazy=True))
-            selection = select_to_install(session, update, machines, destination)
-            announce_install(selection, update, destination, session.progress)
-            installed = install(session, selection.lock, destination, machines, backend)
-        proven = verify_installed(session, installed, selection, machines, destination)
-        created = save(session, update, proven, destination, machines)
-    finish(proven)
-    return created
+    return install_request(
+        session, replace(policy, as_before=True), partial(ensure_locks, policy=LockPolicy(lazy=True))
+    )
 
 
 def _named_packages(options: InstallOptions, command: str) -> Sequence[str]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from envgen.inventory import inventory
-from envgen.project.layout import environment_dirs
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -15,10 +13,12 @@ from envgen.diagnosis.environment import examine_environment
 from envgen.errors import BadInput
 from envgen.host.system import this_system
 from envgen.installing.machines import with_this_system_first
+from envgen.inventory import inventory
 from envgen.matrix.builds import CPU
 from envgen.matrix.tables import load_matrix
 from envgen.mending.mend import MendPolicy, mend
 from envgen.mending.result import Mended
+from envgen.project.layout import environment_dirs
 from envgen.session.machine_query import StrPath
 from envgen.session.machines import own_machines
 from envgen.workflows.options import MendOptions, check_policy, session_inputs, start

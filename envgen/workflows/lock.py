@@ -9,6 +9,7 @@ from typing_extensions import Unpack
 
 from envgen.environments.transaction import Transaction, transaction
 from envgen.errors import BadInput, LockFailed
+from envgen.locking.adapting import adapt_request
 from envgen.locking.backend import backend_context, open_backend
 from envgen.locking.merging import conflicted_files, resolve_conflicts
 from envgen.locking.policy import LockPolicy
@@ -23,6 +24,7 @@ from envgen.session.detection import machines_to_lock
 from envgen.session.loading import SessionInputs, load_session
 from envgen.session.machines import Machines
 from envgen.session.planning import explain_holding_back
+from envgen.session.rewriting import with_nearest_torch
 from envgen.session.session import Session
 from envgen.workflows.options import LockOptions, session_inputs, start
 
@@ -38,12 +40,14 @@ def lock(**options: Unpack[LockOptions]) -> Written:
             raise BadInput(f"--locked forbids what {flag} asks for.", "Leave out one of them.")
         session = load_session(inputs, progress)
         machines = machines_to_lock(session)
+        session = with_nearest_torch(session, machines.own)
         return _report(session, machines, committed_locks(session, machines.everyone))
 
     with ExitStack() as stack:
         merging = _resolve_merge(inputs, stack, progress)
         session = load_session(inputs, progress)
         machines = machines_to_lock(session)
+        session = adapt_request(session, machines)
         context = replace(backend_context(session), upgrading=upgrade, preferred={} if upgrade else session.preferred)
         backend = stack.enter_context(open_backend(context))
         changes = merging or stack.enter_context(project_transaction(session, LockFailed))

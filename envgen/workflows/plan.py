@@ -14,6 +14,7 @@ from envgen.resolve.package_outlook import with_outlook
 from envgen.session.detection import detect_own_machines, machines_to_lock
 from envgen.session.loading import load_session, read_locks
 from envgen.session.planning import explain_holding_back, fresh_plans, plan_host, preferences_from
+from envgen.session.rewriting import with_nearest_torch
 from envgen.workflows.options import PlanOptions, session_inputs, start
 
 
@@ -29,8 +30,9 @@ def plan(**options: Unpack[PlanOptions]) -> Planned:
     progress = start(options, PlanOptions)
     session = load_session(session_inputs(options), progress, needs_name=False)
     locks = read_locks(session)
-    current = [lock for lock in locks if lock.is_current(session.request)]
     machines = machines_to_lock(session)
+    session = with_nearest_torch(session, machines.own)
+    current = [lock for lock in locks if lock.is_current(session.request)]
     plans = fresh_plans(session, machines, locks)
 
     targets = []
@@ -54,6 +56,7 @@ def plan_all(**options: Unpack[PlanOptions]) -> Overview:
     if others:
         raise BadInput("The table is for one machine.", "Give --host once.")
 
+    session = with_nearest_torch(session, [host])
     cells = tuple(overview(host, session.constraints(host), session.matrix))
     preferences = preferences_from(read_locks(session), keep_release=False)
     try:

@@ -16,6 +16,7 @@ from envgen.project.locks import Lock
 from envgen.session.detection import machines_to_lock
 from envgen.session.loading import load_session, read_locks
 from envgen.session.planning import explain_holding_back, fresh_plans
+from envgen.session.rewriting import with_nearest_torch
 from envgen.workflows.options import PlanOptions, session_inputs, start
 
 
@@ -24,6 +25,7 @@ def render(**options: Unpack[PlanOptions]) -> Written:
     progress = start(options, PlanOptions)
     session = load_session(session_inputs(options), progress)
     machines = machines_to_lock(session)
+    session = with_nearest_torch(session, machines.own)
     with open_backend(backend_context(session)) as backend, project_transaction(session, LockFailed) as changes:
         existing = read_locks(session)
         locks = {lock.path: lock for lock in existing if lock.metadata.locked}

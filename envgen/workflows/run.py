@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from envgen.progress import Progress
 import os
 import shutil
 import subprocess
@@ -21,6 +20,7 @@ from envgen.errors import BadInput
 from envgen.host.libraries import with_driver_directories
 from envgen.installing.lookup import find_environment
 from envgen.installing.staleness import require_current_lock, require_locked_versions
+from envgen.progress import Progress
 from envgen.project.layout import EnvironmentDir
 from envgen.project.requestfile import load_request
 from envgen.workflows.options import (
@@ -101,4 +101,6 @@ def _with_current_variables(environment: Environment, progress: Progress) -> dic
     except BadInput as error:
         progress.warn(f"{error.message} All the variables are as the last `envgen create` has set them.")
         return variables
-    return variables | {name: value for name, value in current.items() if environment.record.variables.get(name) != value}
+    return variables | {
+        name: value for name, value in current.items() if environment.record.variables.get(name) != value
+    }

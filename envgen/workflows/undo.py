@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from envgen.installing.hand_installed import conflicting_packages, still_needed
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from envgen.environments.registry import Environment, environment_at, previous_o
 from envgen.environments.transaction import transaction
 from envgen.environments.undo import go_back, last_change
 from envgen.errors import BadInput, InstallFailed
+from envgen.installing.hand_installed import conflicting_packages, still_needed
 from envgen.installing.lookup import find_environment
 from envgen.installing.staleness import has_its_lock
 from envgen.inventory import CONDA

@@ -19,6 +19,7 @@ from envgen.installing.saving import Created, finish, save
 from envgen.installing.verification import verify_installed
 from envgen.inventory import CONDA
 from envgen.lockfiles.packages import packages_in
+from envgen.locking.adapting import adapt_request
 from envgen.locking.backend import open_backend
 from envgen.locking.changes import Change, announce_changes, build_changes, machine_changes, package_changes
 from envgen.locking.policy import LockPolicy
@@ -79,6 +80,7 @@ def update(**options: Unpack[UpdateOptions]) -> Updated:
 
     with open_destination(session, policy) as destination:
         session, machines = detect_machines(session, destination)
+        session = adapt_request(session, machines)
         context = replace(install_context(session, destination, machines), upgrading=upgrades_any, unpinned=unpinned)
         if upgrade:
             context = replace(context, preferred={})

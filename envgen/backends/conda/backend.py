@@ -13,16 +13,17 @@ from envgen.backends import toolkit
 from envgen.backends.conda.base import CondaBackendBase
 from envgen.backends.conda.find import CondaSearch, core_specs
 from envgen.backends.conda.lock_text import conda_lock, environment_files, used_channel_names
+from envgen.backends.conda.pins import closest_specs
 from envgen.backends.conda.rattler_errors import Unsolvable
 from envgen.backends.conda.request import channel_names, preferred_files, solve_like, with_condarc_channels
 from envgen.backends.conda.solver import Problem, virtual_packages
-from envgen.backends.protocol import Constrained, LockedFiles, Unavailable
+from envgen.backends.protocol import Constrained, Fit, LockedFiles, Unavailable
 from envgen.errors import LockFailed, SourceFailed
 from envgen.lockfiles.conda_lock import CondaPackage, preload, read_lock
 from envgen.matrix.builds import Build, for_python
 from envgen.project.locks import Lock
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
-from envgen.resolve.packages import marker_applies, parse_package
+from envgen.resolve.packages import marker_applies, parse_package, with_specifier
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, replace_build, without_builds
 from envgen.resolve.ranking import Candidate
 from envgen.resolve.recipes import channels_for, companion_constraints, family_specs
@@ -50,6 +51,20 @@ class CondaBackend(CondaBackendBase):
 
     def settle(self, candidate: Candidate) -> Candidate:
         return candidate
+
+    def fit_pins(self, plan: Plan, pythons: Sequence[str]) -> Fit:
+        request = self._context.request
+        entries = {spec: spec for spec in request.effective_conda_packages}
+        for package in map(parse_package, request.effective_packages):
+            if package.name not in self._matrix.family and not (package.requirement and package.requirement.marker):
+                entries[as_conda_spec(package, self._matrix)] = package.text
+        problem = self._problem(plan.best, plan.best.python, ())
+        moved = {}
+        for old, new in closest_specs(self._engine, problem, list(entries)).items():
+            entry = entries[old]
+            is_conda_spec = entry in request.effective_conda_packages
+            moved[entry] = new if is_conda_spec else with_specifier(parse_package(entry), f"=={new.rpartition('=')[2]}")
+        return Fit(moved=moved)
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
         """Return the plan from the best build that takes the newest packages, or else that takes any."""

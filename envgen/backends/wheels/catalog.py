@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from envgen.backends.wheels.exclude_newer import BUILD_TOOL_DATES, ExcludeNewer, ListFiles
 from envgen.backends.wheels.metadata import with_undeclared
@@ -54,23 +55,29 @@ class IndexView(Struct, frozen=True):
 
 
 class Catalog:
-    """Lists and reads the files of the indexes. Each answer depends only on the arguments."""
+    """Lists and reads the files of the indexes. Each answer depends only on the arguments, and on `admit`."""
 
     def __init__(self, selector: IndexSelector, request: Request) -> None:
         self.selector = selector
         self._dates = ExcludeNewer(request.date, selector, BUILD_TOOL_DATES)
+        bounds = (*request.constraints, *filter(None, request.named_replacements.values()))
         self._requested = [
             package.requirement or Requirement(package.text)
-            for package in map(parse_package, request.effective_packages)
+            for package in map(parse_package, (*request.effective_packages, *bounds))
             if package.from_index
         ]
-        self._files = cache(self._list_files)
+        self.files = cache(self._list_files)
         self.metadata = cache(partial(self.read, read=metadata_of))
         self._views = cache(self._make_view)
 
     def view(self, target: TargetPython, late_torch: LateTorch | None) -> IndexView:
         """Return the target's view, in which later pins and a later torch have their dependencies."""
         return self._views(target, late_torch)
+
+    def admit(self, name: str, version: Version) -> None:
+        """Let later views have this release and its dependencies, although they are later than the date."""
+        self._requested.append(Requirement(f"{name}=={version}"))
+        self._views.cache_clear()
 
     def metadata_to_solve(self, link: Link) -> bytes:
         """Return the wheel's metadata, with the requirements that it does not declare."""
@@ -87,21 +94,21 @@ class Catalog:
         if not (package.requirement and package.requirement.specifier):
             return []
         specifier = package.requirement.specifier
-        listed = self._files(package.name or "", target=target)
+        listed = self.files(package.name or "", target=target)
         matching = [link for link in listed if specifier.contains(link.version)]
         wheel = next(filter(target.accepts, matching), None)
         if wheel is None or any(link.version != wheel.version for link in matching):
             return []
-        return self.dependencies(wheel)
+        return parse_requirements(self.metadata_to_solve(wheel))
 
     def _make_view(self, target: TargetPython, late_torch: LateTorch | None) -> IndexView:
-        list_files = partial(self._files, target=target)
+        list_files = partial(self.files, target=target)
         dates = self._dates.allowing_pins(self._requested, list_files, self.dependencies, target)
         if late_torch:
             dates = dates.allowing_torch(
                 late_torch.requirements,
                 late_torch.released,
-                list_files=partial(self._files, target=late_torch.target),
+                list_files=partial(self.files, target=late_torch.target),
                 dependencies_of=self.dependencies,
                 target=late_torch.target,
             )

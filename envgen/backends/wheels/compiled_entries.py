@@ -37,7 +37,7 @@ def compiled_entries(
         sdists = _matching_sdists(name, specifier, index)
         kept_release = kept.get(name, "").partition("+")[0]
         sdist = max(sdists, key=lambda link: (str(link.version) == kept_release, link.version))
-        if context.request.preferred.get(name) != str(sdist.version):
+        if not context.request.dated_by and context.request.preferred.get(name) != str(sdist.version):
             index.dates.check_version(name, sdist.version, sdists)
         digest = with_sha256(sdist, index.dates.selector.downloads).sha256 or ""
         entries.append(LockedRequirement(name, str(sdist.version), hashes=(digest,)))
@@ -52,8 +52,10 @@ def compiled_entries(
 def _matching_sdists(name: str, specifier: SpecifierSet, index: IndexView) -> list[Link]:
     # Not `index.files`, which hides the sdists of releases that have wheels.
     listed = index.dates.visible(name, ordinary_files(index.dates.selector, name), index.target)
-    sdists = [link for link in listed if not link.tags and not link.yanked]
+    sdists = [link for link in listed if not (link.tags or link.yanked) and index.target.allows_python(link)]
     matching = [link for link in sdists if specifier.contains(link.version, False)]
     if not matching:
-        raise LockFailed(f"No source has an sdist of {name}{specifier}.", "Check its version.")
+        raise LockFailed(
+            f"No source has an sdist of {name}{specifier} for Python {index.target.python}.", "Check its version."
+        )
     return matching

@@ -96,16 +96,28 @@ def _plans_by_python(plan: Plan) -> Iterator[Plan]:
                 yield other
 
 
-def _constrain_on_one_python(plan: Plan, packages: UserPackages, solver: Solver) -> Constrained:
-    best = plan.best
-    target = target_python(best.build, best.python, plan.hosts)
-    problem = WheelProblem(
+def whole_problem(plan: Plan, packages: UserPackages, solver: Solver) -> WheelProblem:
+    """Return the problem of the user's packages and constraints, with any torch of the plan."""
+    problem = _problem_of(plan, packages, solver)
+    preferred = {**packages.preferred, **_usual_versions(plan.best.build, plan)}
+    return replace(problem, constraints=[*problem.constraints, *packages.constraints], preferred=preferred)
+
+
+def _problem_of(plan: Plan, packages: UserPackages, solver: Solver) -> WheelProblem:
+    target = target_python(plan.best.build, plan.best.python, plan.hosts)
+    return WheelProblem(
         packages.lines,
         index=solver.catalog.view(target, packages.late_torch),
         fixed=_family_files(plan, target, solver),
         provided=packages.provided,
         constraints=_shared_constraints(plan),
     )
+
+
+def _constrain_on_one_python(plan: Plan, packages: UserPackages, solver: Solver) -> Constrained:
+    best = plan.best
+    problem = _problem_of(plan, packages, solver)
+    target = problem.index.target
 
     def solve(lower_bounds: LowerBounds, preferred: Mapping[str, str]) -> dict[str, str]:
         bounds = [f"{name}>={version.public}" for name, version in lower_bounds.items()]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
-from envgen.backends.protocol import BuildFailed
-from envgen.resolve.packages import normalise
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urldefrag
 
 from msgspec.structs import replace
 
-from envgen.backends.protocol import Context
+from envgen.backends.protocol import BuildFailed, Context
 from envgen.backends.wheels.build_indexes import build_indexes
 from envgen.backends.wheels.integrity import matches_wheel, suspect_files
 from envgen.backends.wheels.local_paths import without_hash_signs
@@ -26,6 +24,7 @@ from envgen.errors import InstallFailed
 from envgen.inventory import site_directories
 from envgen.lockfiles.requirements import LockedRequirement, all_entries
 from envgen.project.locks import Lock
+from envgen.resolve.packages import normalise
 from envgen.sources.index_selector import RUNTIME, IndexSelector
 from envgen.system.files import remove_path, scratch_directory
 from envgen.system.space import check_space

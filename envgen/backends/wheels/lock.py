@@ -6,17 +6,21 @@ import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envgen.backends.protocol import Constrained, Context, LockedFiles
+from envgen.backends.protocol import Constrained, Context, Fit, LockedFiles
 from envgen.backends.wheels.catalog import Catalog, IndexView, LateTorch
 from envgen.backends.wheels.compiled_entries import compiled_entries
-from envgen.backends.wheels.constrain import UserPackages, constrain_plan, explain_caps
+from envgen.backends.wheels.constrain import UserPackages, constrain_plan, explain_caps, whole_problem
 from envgen.backends.wheels.extensions import ExtensionFiles
 from envgen.backends.wheels.find import WheelSearch, unconditional_dependencies
 from envgen.backends.wheels.groups import dev_only
 from envgen.backends.wheels.held_back import held_back_warnings
 from envgen.backends.wheels.lock_text import LockWriter, WheelSolution
+from envgen.backends.wheels.loosening import Loosening
+from envgen.backends.wheels.pins import Unserved, unserved_packages, with_unserved
 from envgen.backends.wheels.prebuilt import preferring_prebuilt
 from envgen.backends.wheels.request import WheelRequest, pins_on_pytorch_index
 from envgen.backends.wheels.review.inspector import Inspector
@@ -24,22 +28,26 @@ from envgen.backends.wheels.review.loop import Reviewed, review
 from envgen.backends.wheels.review.solution import Solution
 from envgen.backends.wheels.solver import FindPython, Solver, WheelProblem
 from envgen.backends.wheels.target import target_python
-from envgen.backends.wheels.uv_output import NoSolution
+from envgen.backends.wheels.uv_output import NoSolution, SolveFailed
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import COMPILED_FILE, HASHED_FILES, LockedRequirement, versions_in
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
-from envgen.resolve.packages import UserRequirement, marker_applies
-from envgen.resolve.plan import Plan
+from envgen.resolve.names import is_paired
+from envgen.resolve.packages import UserRequirement, marker_applies, parse_package, with_specifier
+from envgen.resolve.plan import Plan, restrict_plan
 from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.substitutes import substituted
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
 from envgen.sources.wheels import TargetPython, with_sha256
+from envgen.text import join_words
 from envgen.versions import series, version_tuple
 
 FilesByName = Mapping[str, Sequence[Link]]
+#: Until about then nearly every environment had pkg_resources, and packages imported it without declaring so.
+_LAST_DAY_OF_PKG_RESOURCES = "2026-02-01"
 
 
 class WheelLocker:
@@ -71,11 +79,35 @@ class WheelLocker:
         """As `Locker.constrain`. `provided` are the versions that the environment already has."""
         if not plan.constraints.needs_solver:
             return Constrained(plan)
+        packages = self._user_packages(plan, earlier, provided)
+        try:
+            return constrain_plan(plan, packages, self._solver)
+        except LockFailed as error:
+            on_python, unserved = self._on_best_python(plan, (plan.best.python, *plan.best.other_pythons), provided)
+            if not self._relax_date(whole_problem(on_python, packages, self._solver)):
+                raise with_unserved(error, unserved) if unserved else error from None
+        return constrain_plan(on_python, packages, self._solver)
+
+    def fit_pins(self, plan: Plan, pythons: Sequence[str], provided: Mapping[str, str]) -> tuple[Fit, list[Unserved]]:
+        """As `Locker.fit_pins`. Also return the packages of which the index has no related release."""
+        on_python, unserved = self._on_best_python(plan, pythons, provided)
+        problem = whole_problem(on_python, self._user_packages(on_python, (), provided), self._solver)
+        pins = [package for package in self._bounded(problem.index.target) if package.name not in provided]
+        moves = Loosening(problem, self._solver, pins, moves_pins=True).moves() if pins else {}
+        moved = {
+            package.text: with_specifier(package, f"=={moves[package.name]}")
+            for package in pins
+            if package.name in moves and not SpecifierSet(package.specifier).contains(moves[package.name], True)
+        }
+        python = None if on_python.best.python == plan.best.python else on_python.best.python
+        return Fit(python, moved), [found for found in unserved if found.closest is None]
+
+    def _user_packages(self, plan: Plan, earlier: Sequence[Lock], provided: Mapping[str, str]) -> UserPackages:
         constraining = substituted(self._request.constraining, plan.constraints.cpu_substitutes)
         wanted_newest = [
             package for package in constraining if package.text not in STARTER_PACKAGES and package.name not in provided
         ]
-        packages = UserPackages(
+        return UserPackages(
             late_torch=self._late_torch(plan.best),
             lines=self._request.lines_for(constraining),
             wanted_newest=wanted_newest,
@@ -83,7 +115,40 @@ class WheelLocker:
             preferred=self._kept_versions(earlier),
             constraints=self._context.request.constraints,
         )
-        return constrain_plan(plan, packages, self._solver)
+
+    def _bounded(self, target: TargetPython) -> list[UserRequirement]:
+        """Return the request's packages and constraints that limit a version on the target."""
+        packages = [*self._request.constraining, *map(parse_package, self._context.request.constraints)]
+        limited = [package for package in packages if package.from_index and package.specifier]
+        return [package for package in limited if marker_applies(package, target.platform, series(target.python))]
+
+    def _on_best_python(
+        self, plan: Plan, pythons: Sequence[str], provided: Mapping[str, str]
+    ) -> tuple[Plan, list[Unserved]]:
+        """Return the plan on the first of the Pythons for which the fewest packages lack a file, and those packages."""
+        packages = [package for package in self._request.constraining if package.from_index]
+        packages = [package for package in packages if package.name not in provided]
+        results = []
+        for python in pythons:
+            on_python = plan if python == plan.best.python else restrict_plan(plan, python=python)
+            if on_python.ranked:
+                results.append((on_python, unserved_packages(packages, self._catalog, _target_of(on_python.best))))
+                if not any(found.closest for found in results[-1][1]):
+                    break
+        return min(results, key=lambda result: len(result[1]))
+
+    def _relax_date(self, problem: WheelProblem) -> bool:
+        """Admit the first later release of each package that keeps a dated problem from being solved, if any does."""
+        date = self._context.request.date
+        if not date:
+            return False
+        moves = Loosening(problem, self._solver, self._bounded(problem.index.target), moves_pins=False).moves()
+        for name, version in moves.items():
+            self._catalog.admit(name, version)
+        if moves:
+            later = join_words(f"{name} {version}" for name, version in moves.items())
+            self._context.progress.step("Later", f"{later}: nothing of {date} fits or builds")
+        return bool(moves)
 
     def lock(
         self,
@@ -101,7 +166,13 @@ class WheelLocker:
         kept = self._kept_versions(earlier)
         borrowed = {name: version for name, version in _locked_versions(like).items() if name not in kept}
         preferred = preferring_prebuilt({**kept, **chosen, **borrowed}, extensions.prebuilt)
-        reviewed = self._review(candidate, replace(problem, preferred=preferred))
+        try:
+            reviewed = self._review(candidate, replace(problem, preferred=preferred))
+        except SolveFailed:
+            if not self._relax_date(replace(problem, preferred=preferred)):
+                raise
+            problem = self._problem(candidate, tritons, extensions, provided)
+            reviewed = self._review(candidate, replace(problem, preferred=preferred))
         entries = reviewed.entries
         self.search.note_prebuilt(entries, extensions)
 
@@ -151,8 +222,11 @@ class WheelLocker:
         if not date or released <= date:
             return None
         dependencies = self.search.dependencies_of_torch(candidate)
-        requirements = tuple(package.requirement for package in dependencies if package.requirement)
-        return LateTorch(requirements, released, _target_of(candidate))
+        requirements = [package.requirement for package in dependencies if package.requirement]
+        # The releases of these go with those of torch.
+        names = {package.name for package in self._request.constraining if package.name and not package.specifier}
+        requirements += [Requirement(name) for name in sorted(names) if is_paired(name)]
+        return LateTorch(tuple(requirements), released, _target_of(candidate))
 
     def _kept_versions(self, earlier: Sequence[Lock]) -> dict[str, str]:
         """Return the versions of earlier locks, of `prefer` and of the run, less those that are being upgraded."""
@@ -172,6 +246,9 @@ class WheelLocker:
         # Without a pip of its own, `pip install` in the activated environment would be another one's.
         if "pip" not in provided and index.files("pip"):
             lines.append("pip")
+        date = self._context.request.date
+        if date and date < _LAST_DAY_OF_PKG_RESOURCES and "setuptools" not in provided and index.files("setuptools"):
+            lines.append("setuptools")
         fixed = {**self._torch_files(candidate, tritons, index, provided), **extensions.files}
         bounds = [cap.package + cap.limit for cap in candidate.caps]
         bounds += [substitute.constraint for substitute in candidate.substitutes if substitute.constraint]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
+from envgen.lockfiles.requirements import LockedRequirement
 from envgen.matrix.conditions import within
+from envgen.matrix.packages import Pairing
 from envgen.matrix.tables import load_matrix
-from envgen.resolve.packages import normalise
+from envgen.resolve.packages import normalise, parse_package
 from envgen.sources.pages import Link
 from envgen.sources.wheels import parse_requirements
 
@@ -41,10 +44,27 @@ def with_undeclared(link: Link, metadata: bytes) -> bytes:
     return first_line + line_end + lines.encode() + rest
 
 
+def pairings_of(name: str, version: str) -> list[Pairing]:
+    """Return the matrix's rows for what this release needs without declaring it."""
+    rows = [row for row in load_matrix().pairings if row.package == name]
+    return [row for row in rows if within(Version(version).base_version, row.versions)]
+
+
+def unmet_pairings(entries: Sequence[LockedRequirement]) -> Iterator[str]:
+    """Yield the undeclared requirements of the solved packages that the solution does not meet."""
+    solved = {entry.name: entry.version for entry in entries}
+    for entry in entries:
+        for row in pairings_of(entry.name, entry.version) if entry.version else ():
+            needed = parse_package(row.requires)
+            version = solved.get(needed.name or "")
+            # A package without a version is one that the environment has already.
+            if needed.name not in solved or (version and not within(Version(version).base_version, needed.specifier)):
+                yield row.requires
+
+
 def _undeclared(link: Link, metadata: bytes) -> Iterator[str]:
-    for row in load_matrix().pairings:
-        if row.package == link.project and within(link.version.base_version, row.versions):
-            yield row.requires
+    for row in pairings_of(link.project, str(link.version)):
+        yield row.requires
     # Below its lower bound, a package such as transformers switches torch off. An upper bound is left to the review:
     # the solver would meet it by going back to a release from before the bound was written down.
     lower_bounds = [str(clause) for clause in torch_limits(metadata) if clause.operator.startswith(">")]

@@ -21,6 +21,7 @@ from envgen.backends.wheels.built_metadata import BuiltMetadata, recall_metadata
 from envgen.backends.wheels.catalog import Catalog, IndexView
 from envgen.backends.wheels.exclude_newer import ListFiles
 from envgen.backends.wheels.local_paths import with_absolute_url, without_hash_signs
+from envgen.backends.wheels.metadata import unmet_pairings
 from envgen.backends.wheels.proxy_index import ProxyIndex
 from envgen.backends.wheels.sdist import SdistBuilds
 from envgen.backends.wheels.target import uv_target
@@ -29,6 +30,7 @@ from envgen.backends.wheels.uv import run_uv, solve_failure
 from envgen.backends.wheels.uv_output import Outcome
 from envgen.lockfiles.requirements import LockedRequirement, parse_entries
 from envgen.matrix.builds import TRITON
+from envgen.matrix.tables import load_matrix
 from envgen.resolve.packages import UserRequirement, marker_applies, normalise, parse_package
 from envgen.resolve.request import Request
 from envgen.sources.netrc import has_default_entry, netrc_login
@@ -61,6 +63,8 @@ class WheelProblem(Struct, frozen=True):
     provided: Mapping[str, str]
     constraints: Sequence[str] = ()
     preferred: Mapping[str, str] = {}
+    #: For some projects, the files to list in place of the index's, whatever their date.
+    offered: Mapping[str, Sequence[Link]] = {}
 
 
 class Solver:
@@ -76,6 +80,8 @@ class Solver:
         self._build_pythons: dict[TargetPython, Path] = {}
         self._sdist_builds = SdistBuilds(request, catalog.selector.downloads.note)
         self._proxy = ProxyIndex(catalog.metadata_to_solve, catalog.download)
+        #: The projects that uv has asked for.
+        self.listed: set[str] = set()
         self._cleanup = ExitStack()
         self._scratch = self._cleanup.enter_context(scratch_directory())
 
@@ -99,11 +105,23 @@ class Solver:
 
     def solve(self, problem: WheelProblem) -> list[LockedRequirement]:
         """Return the solution, without hashes. Raise NoSolution if the requirements conflict."""
+        entries = self._solve(problem)
+        # uv reads an sdist's requirements from its build, to which the undeclared ones cannot be added.
+        if missing := [text for text in unmet_pairings(entries) if text not in problem.lines]:
+            return self.solve(replace(problem, lines=[*problem.lines, *missing]))
+        return entries
+
+    def _solve(self, problem: WheelProblem) -> list[LockedRequirement]:
         target = problem.index.target
         list_files = _listing(problem, self.stub)
+
+        def list_for_uv(project: str) -> list[Link]:
+            self.listed.add(project)
+            return self._with_built(list_files(project), target)
+
         self._write_inputs(problem)
         lines, directory = without_hash_signs(problem.lines)
-        with self._proxy.serving(lambda project: self._with_built(list_files(project), target)) as index_variables:
+        with self._proxy.serving(list_for_uv) as index_variables:
             outcome = self._compile(problem, lines, directory, index_variables)
         sdists = [link for link in self._proxy.downloaded if link.sha256 and not link.tags]
         remember_metadata(sdists, target, self._scratch / "cache", self._cache)
@@ -121,7 +139,7 @@ class Solver:
         entries = [entry for entry in entries if not _is_triton_stub(entry, problem)]
         if directory:
             entries = [with_absolute_url(entry, directory) for entry in entries]
-        if self._request.date:
+        if self._request.date and not self._request.dated_by:
             self._check_dates(entries, problem, list_files)
         return entries
 
@@ -232,9 +250,11 @@ def _listing(problem: WheelProblem, make_stub: MakeStub) -> ListFiles:
     index = problem.index
     fixed = dict(problem.fixed)
     for name, links in problem.fixed.items():
-        # An extension's page may have many releases for one torch.
-        if len({link.version for link in links}) > 1:
+        # An extension's page may have many releases for one torch. The plan has dated torch and its companions.
+        if len({link.version for link in links}) > 1 and name not in load_matrix().family:
             fixed[name] = index.dates.visible(name, links, index.target, by_release=True)
+
+    fixed |= problem.offered
 
     def list_files(project: str) -> Sequence[Link]:
         if project == TRITON and _has_triton_stubs(problem):

@@ -38,6 +38,13 @@ class SolveReport(Struct, frozen=True):
     terms: tuple[str, ...] = ()
     has_unknown_package: bool = False
     blames_python: bool = False
+    #: The name of the package that it could not build, if any.
+    failed_build: str | None = None
+
+    @property
+    def words(self) -> set[str]:
+        """The names in the error, without their extras and versions."""
+        return {name[0].rstrip(".") for term in self.terms if (name := re.match(r"[\w.-]+", term.lstrip("`(")))}
 
     def mentions(self, name: str) -> bool:
         """Return whether the error has the name, alone or as part of another."""
@@ -94,6 +101,7 @@ class Outcome(Struct, frozen=True):
             terms=tuple(complaint.split()),
             has_unknown_package="not found in the package registry" in complaint,
             blames_python=bool(_WRONG_PYTHON.search(complaint)),
+            failed_build=self.failed_build,
         )
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -10,15 +9,9 @@ from msgspec import Struct
 from envgen.diagnosis import remedies
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.faults.compilers import is_isolated_build, package_being_built
+from envgen.diagnosis.missing_names import api_change, missing_names
 from envgen.diagnosis.registry import Evidence, fault
 from envgen.matrix.packages import ApiChange
-
-_NO_MODULE = re.compile(r"NotFoundError: No module named '(?P<module>[\w.]{1,120})'")
-_NO_NAME = (
-    re.compile(r"Error: module '(?P<module>[\w.]{1,120})' has no attribute '(?P<name>\w{1,80})'"),
-    re.compile(r"Error: cannot import name '(?P<name>\w{1,80})' from '(?P<module>[\w.]{1,120})'"),
-    re.compile(r"Error: `(?P<module>np)\.(?P<name>\w{1,80})` was removed"),
-)
 
 
 class _Missing(Struct, frozen=True):
@@ -33,12 +26,10 @@ class _Missing(Struct, frozen=True):
 
 def _missing(case: Case) -> _Missing | None:
     """Return what the log's first error of this kind says is missing."""
-    matches = filter(None, (form.search(case.log.text) for form in (_NO_MODULE, *_NO_NAME)))
-    match = min(matches, key=lambda match: match.start(), default=None)
-    if match is None:
+    found = missing_names(case.log.text)
+    if not found:
         return None
-    module = "numpy" if match["module"] == "np" else match["module"]
-    name = ".".join(filter(None, (module, match.groupdict().get("name"))))
+    name, match = next(iter(found.items()))
     user = case.log.package_at(match)
     if is_isolated_build(case):
         user = package_being_built(case) or ""
@@ -50,15 +41,6 @@ def _missing(case: Case) -> _Missing | None:
 
 def _package_of(name: str) -> str:
     return name.partition(".")[0].replace("_", "-").lower()
-
-
-def _api_change(case: Case, name: str) -> ApiChange | None:
-    """Return the matrix's row for the name. That of the name itself outranks that of a module which has it."""
-    for candidate in (name, name.rpartition(".")[0]):
-        for row in case.matrix.api_changes:
-            if candidate in row.names.split():
-                return row
-    return None
 
 
 def _how_to_get(case: Case, change: ApiChange, user: str) -> str:
@@ -96,7 +78,7 @@ def _api_changed(case: Case) -> Iterator[Evidence]:
     if missing is None:
         return
     user = missing.user or "the program"
-    change = _api_change(case, missing.name)
+    change = api_change(missing.name, case.matrix)
     if change is None:
         if "." in missing.name:
             yield _unlisted_change(case, missing)

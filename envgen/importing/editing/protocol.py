@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from packaging.requirements import InvalidRequirement, Requirement
 import os
 import re
 from pathlib import Path
 from typing import Protocol
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from envgen.errors import BadInput
 from envgen.resolve.packages import UserRequirement, normalise

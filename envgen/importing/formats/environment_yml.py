@@ -12,8 +12,8 @@ from envgen.importing.conda_spec import parse_spec
 from envgen.importing.formats.requirements import RequirementsReader
 from envgen.importing.markers import all_of, from_selector
 from envgen.importing.model import MAX_ENTRIES, MAX_LINE, CondaEntry, Contents, FileFormat, Line, OptionalSets
-from envgen.importing.names import kind_of
 from envgen.importing.secrets import clipped, without_secrets, without_token
+from envgen.resolve.names import kind_of
 from envgen.resolve.variables import check_variables
 from envgen.text import check_yaml_size
 

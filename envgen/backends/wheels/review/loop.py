@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.backends.protocol import GpuPackages
-from envgen.backends.wheels.metadata import torch_limits
+from envgen.backends.wheels.metadata import pairings_of, torch_limits
 from envgen.backends.wheels.review import extras, gpu_code, libraries
 from envgen.backends.wheels.review.overlaps import find_overlaps, shared_library_warnings
 from envgen.backends.wheels.review.solution import Cure, Solution
@@ -82,7 +83,12 @@ def _conclude(solution: Solution, applied: Sequence[Cure]) -> Reviewed:
         tied_to_torch=_tied_to_torch(solution, limited),
         left_out=dropped,
         with_extras={cure.package: line for cure in applied for line in cure.lines if "[" in line},
-        reasons=(*(cure.reason for cure in applied), *(overlap.reason for overlap in overlaps), *reasons),
+        reasons=(
+            *(cure.reason for cure in applied),
+            *(overlap.reason for overlap in overlaps),
+            *reasons,
+            *_undeclared_bounds(solution),
+        ),
     )
     return Reviewed(
         entries=[entry for name, entry in solution.entries.items() if name not in dropped],
@@ -92,6 +98,16 @@ def _conclude(solution: Solution, applied: Sequence[Cure]) -> Reviewed:
         packages=packages,
         warnings=(*left_on_cpu.values(), *warnings, *shared_library_warnings(solution, dropped)),
     )
+
+
+def _undeclared_bounds(solution: Solution) -> Iterator[str]:
+    """Yield a sentence for each upper bound that only the matrix knows of, with the first package that needs it."""
+    said = set()
+    for name, entry in solution.entries.items():
+        for row in pairings_of(name, entry.version) if entry.version else ():
+            if re.fullmatch(r"[\w-]+<.*", row.requires) and row.requires not in said:
+                said.add(row.requires)
+                yield f"{row.requires} is for {name} {entry.version}: {row.why}."
 
 
 def _tied_to_torch(solution: Solution, limited: frozenset[str]) -> tuple[str, ...]:

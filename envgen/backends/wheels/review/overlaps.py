@@ -12,6 +12,7 @@ from envgen.backends.wheels.review.inspector import is_cuda_toolkit
 from envgen.backends.wheels.review.solution import Solution
 from envgen.matrix.builds import TRITON
 from envgen.native.model import GpuCode, Needs
+from envgen.resolve.names import packages_with
 from envgen.resolve.package_rules import is_essential_wheel
 from envgen.sources.listings import Listing
 
@@ -35,7 +36,7 @@ class Overlap(Struct, frozen=True):
 def find_overlaps(solution: Solution) -> list[Overlap]:
     """Return the wheels to leave out, so that no two that remain overlap."""
     overlaps: dict[str, Overlap] = {}
-    for first, second, shared in (*_runtime_pairs(solution), *_other_pairs(solution)):
+    for first, second, shared in (*_runtime_pairs(solution), *_other_pairs(solution), *_opencv_pairs(solution)):
         if first not in overlaps and second not in overlaps:
             kept, dropped = _keep_one(first, second, solution)
             overlaps[dropped] = Overlap(kept, dropped, shared)
@@ -97,6 +98,14 @@ def _other_pairs(solution: Solution) -> Iterator[tuple[str, str, str]]:
     return _pairs_among({name: in_modules(listing) for name, listing in listings.items()})
 
 
+def _opencv_pairs(solution: Solution) -> Iterator[tuple[str, str, str]]:
+    """Yield the builds of OpenCV. Those of different years name their library differently, and clash all the same."""
+    names = [name for name in packages_with("cv2") if name in solution.compiled]
+    for first, second in combinations(names, 2):
+        if all(solution.inspector.listing(solution.wheels[name]) for name in (first, second)):
+            yield first, second, "cv2"
+
+
 def _compiled_listings(solution: Solution) -> dict[str, Listing]:
     listings = {name: solution.inspector.listing(wheel) for name, wheel in solution.compiled.items()}
     return {name: listing for name, listing in listings.items() if listing}
@@ -130,7 +139,8 @@ def _merits(name: str, rival: str, solution: Solution) -> tuple[int, ...]:
         return name in solution.torch_parts, name in solution.required
     own, other = (solution.inspector.listing(solution.wheels[wheel]) for wheel in (name, rival))
     assert own and other
-    has_more_modules = own.packages > other.packages
+    is_same_release = solution.entries[name].version == solution.entries[rival].version
+    has_more_modules = own.packages > other.packages and (is_same_release or rival not in solution.requested)
     size = sum(binary.size for binary in own.binaries.values())
     return _suits_machine(name, solution), has_more_modules, name in solution.requested, size
 

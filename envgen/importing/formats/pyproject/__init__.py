@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from envgen.errors import BadInput
+from envgen.importing.formats.pixi import read_pixi_tables
 from envgen.importing.formats.pyproject.reader import DependencyReader
 from envgen.importing.formats.pyproject.settings import read_settings, with_uv_toml
 from envgen.importing.formats.pyproject.shapes import check_shape
 from envgen.importing.formats.pyproject.tables import Pyproject, table_at
 from envgen.importing.formats.pyproject.unused import report_unused
-from envgen.importing.model import Contents, FileFormat, OptionalSets
+from envgen.importing.model import Contents, FileFormat, NoDependencies, OptionalSets
 from envgen.text import parse_toml
 
 _TOML = re.compile(
@@ -29,13 +29,16 @@ def _read(contents: Contents, text: str, optional: OptionalSets) -> None:
     if contents.followed:
         data = with_uv_toml(contents.origin, data)
     if not ("project" in data or "dependency-groups" in data or "poetry" in table_at(data, "tool")):
-        raise BadInput(
+        raise NoDependencies(
             f"{contents.origin} has neither [project] nor [tool.poetry], so it lists no dependencies.",
             "Import the project's requirements.txt, or an environment that has it installed, with --prefix.",
         )
     pyproject = Pyproject(contents.origin, text, data)
     reader = DependencyReader(contents, pyproject)
     reader.read(optional)
+    contents.lists_dependencies = bool("dependencies" in pyproject.project or pyproject.poetry or pyproject.sets)
+    if pixi := table_at(data, "tool", "pixi"):
+        read_pixi_tables(contents, pixi)
     if contents.followed:
         read_settings(contents.followed, pyproject, data)
     else:

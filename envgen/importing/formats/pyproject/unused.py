@@ -8,7 +8,7 @@ from itertools import chain
 
 from envgen.importing.formats.pyproject.tables import Item, PoetryDependency, Pyproject, SetKey, as_list, package_name
 from envgen.importing.model import Contents
-from envgen.importing.names import in_family
+from envgen.resolve.names import in_family
 from envgen.resolve.packages import normalise
 from envgen.text import join_words
 

@@ -1,4 +1,7 @@
-"""What a package's name tells: its kind (matrices/leftovers.csv), and its name on PyPI (conda-names.csv)."""
+"""What a name tells: a package's kind, and the name on PyPI for one of conda's or for a module's.
+
+The tables are leftovers.csv, conda-names.csv and import-names.csv, in matrices/.
+"""
 
 from __future__ import annotations
 
@@ -72,3 +75,23 @@ def pypi_name(conda_name: str) -> str:
 def in_family(name: str) -> bool:
     """Return whether it is torch or one of its companions, whose builds envgen chooses."""
     return normalise(name) in load_matrix().family
+
+
+@cache
+def _import_names() -> dict[str, dict[str, str]]:
+    return {row["module"]: row for row in read_table(shipped("matrices") / "import-names.csv")}
+
+
+def packages_with(module: str) -> list[str]:
+    """Return the well-known packages that supply the module, the usual one first."""
+    rows = _import_names()
+    row = rows.get(".".join(module.split(".")[:3])) or rows.get(module.partition(".")[0])
+    return row["packages"].split() if row else []
+
+
+def package_meant_by(name: str) -> str | None:
+    """Return the package that is meant by a module's name, where PyPI has no such project or an unrelated one."""
+    for module, row in _import_names().items():
+        if row["mistaken"] and normalise(module) == normalise(name):
+            return row["packages"].split()[0]
+    return None
