@@ -33,12 +33,13 @@ from envgen.lockfiles.requirements import (
 from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.locks import Lock
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
+from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan, restrict_plan
 from envgen.resolve.ranking import Candidate
 from envgen.text import join_words
 
-#: What conda's pip depends on.
-_PIP_DEPENDENCIES = ("packaging", "setuptools", "wheel")
+#: Conda's pip, and what it depends on.
+_COMES_WITH_PYTHON = ("pip", "packaging", "setuptools", "wheel")
 
 
 class CondaPipBackend(CondaBackendBase):
@@ -111,7 +112,15 @@ class CondaPipBackend(CondaBackendBase):
         locker = self._wheels.locker
         problem = self._conda_side.problem(candidate, earlier, locker.search.dependencies_of_torch(candidate))
         solve = partial(self._lock_both, candidate, chosen, earlier, like)
-        locked = solve(problem)
+        try:
+            locked = solve(problem)
+        except Unsolvable:
+            # Conda may lack the pinned release of pip or of what comes with it. A wheel then takes its place.
+            constraints = tuple(spec for spec in problem.constraints if spec_name(spec) not in _COMES_WITH_PYTHON)
+            if constraints == problem.constraints:
+                raise
+            problem = replace(problem, constraints=constraints)
+            locked = solve(problem)
 
         # Only now is it known which wheels there are, and in which versions.
         specs = specs_for_wheels(self._context.request, all_entries(locked.files))
@@ -138,7 +147,7 @@ class CondaPipBackend(CondaBackendBase):
 
     def stage_changes(self, lock: Lock, keys: Collection[str], staging: Path, prefix: Path) -> bool:
         # A wheel of one of these takes the place of conda's package, which only a new environment has again.
-        if any(key.removeprefix(CONDA) in _PIP_DEPENDENCIES for key in keys):
+        if any(key.removeprefix(CONDA) in _COMES_WITH_PYTHON for key in keys):
             return False
         size = lock.metadata.download_bytes - read_lock(lock).download_bytes if "torch" in keys else 0
         # The wheels come first: with conda's records beside them, they would be checked as part of those.
@@ -190,9 +199,13 @@ class CondaPipBackend(CondaBackendBase):
 
     def _without_replaceable(self, provided: Mapping[str, str], packages: Sequence[CondaPackage]) -> dict[str, str]:
         """Return `provided` without what only came with conda's pip, which a wheel may replace."""
-        others = [package for package in packages if package.name not in ("pip", *_PIP_DEPENDENCIES)]
+        others = [package for package in packages if package.name not in _COMES_WITH_PYTHON]
         asked = set(map(spec_name, self._context.request.effective_conda_packages))
-        replaceable = set(_PIP_DEPENDENCIES) - _dependency_names(others) - asked
+        # Conda's Python depends on pip only by convention. It stays conda's unless the request pins another.
+        pins = map(parse_package, self._context.request.effective_packages)
+        needed = _dependency_names(others) | {"pip"}
+        needed -= {package.name for package in pins if package.name == "pip" and package.specifier}
+        replaceable = set(_COMES_WITH_PYTHON) - needed - asked
         return {name: version for name, version in provided.items() if name not in replaceable}
 
     def _refuse_second_torch(self, packages: Sequence[CondaPackage]) -> None:

@@ -19,8 +19,9 @@ from envgen.lockfiles.packages import packages_in
 from envgen.locking.backend import backend_context
 from envgen.matrix.tables import Matrix, read_table
 from envgen.project.locks import Lock
+from envgen.resolve.extensions import overlap
 from envgen.resolve.names import packages_with
-from envgen.resolve.packages import parse_package, with_specifier
+from envgen.resolve.packages import UserRequirement, parse_package, with_specifier
 from envgen.resolve.request import Request
 from envgen.session.session import Session
 from envgen.system.paths import shipped
@@ -31,13 +32,15 @@ def cured_request(session: Session, lock: Lock, error: EnvgenError, moves_pins: 
     """Return the request with every cure that is known for the failure, and say so. Return None if none is new."""
     request, versions = session.request, packages_in(lock)
     if isinstance(error, BuildFailed):
-        cured = _with_wheel(session, lock, error.package, moves_pins)
+        cured = _with_later_release(session, lock, error.package, moves_pins)
         what = f"{error.package} does not build"
     else:
         failed = [check for check in error.details["verification"].checks if check.status == "failed"]
         cured = request
         for check in failed:
             cured = _with_cures_for(cured, check.detail, versions, session.matrix)
+        for bound in map(parse_package, cured.constraints[len(request.constraints) :] if moves_pins else ()):
+            cured = _with_moved_pins(cured, bound.name, bound.specifier)
         what = f"{join_words(map(str, failed))} failed"
     if cured == request:
         return None
@@ -91,22 +94,28 @@ def _with_replacement(request: Request, name: str, text: str) -> Request:
     return replace(request, replace={**request.replace, name: text})
 
 
-def _with_wheel(session: Session, lock: Lock, name: str, moves_pins: bool) -> Request:
-    """Return the request with the package's first later release that has a wheel, where the user allows a move."""
+def _with_later_release(session: Session, lock: Lock, name: str, moves_pins: bool) -> Request:
+    """Return the request with the package's first later release, with a wheel if any has one."""
     request, metadata, locked = session.request, lock.metadata, packages_in(lock).get(name)
     if not locked or not (moves_pins or request.as_of):
         return request
     target = target_python(metadata.build, metadata.target.python, metadata.hosts)
-    wheels = [link for link in installable(wheel_selector(backend_context(session)).files(name), target) if link.tags]
-    closest = next(iter(closest_releases(Version(locked), wheels)), None)
-    if closest is None or closest < Version(locked):
+    files = installable(wheel_selector(backend_context(session)).files(name), target)
+    later = closest_releases(Version(locked), [link for link in files if link.version > Version(locked)])
+    if not later:
         return request
+    if _conflicting_entries(request, name, f"=={later[0]}"):
+        return _with_moved_pins(request, name, f"=={later[0]}") if moves_pins else request
+    return replace(request, constraints=(*request.constraints, f"{name}>={later[0]}"))
 
-    entries = map(parse_package, request.packages)
-    pins = [entry for entry in entries if entry.name == name and not SpecifierSet(entry.specifier).contains(closest)]
-    if not pins:
-        return replace(request, constraints=(*request.constraints, f"{name}>={closest}"))
-    moved = {pin.text: with_specifier(pin, f"=={closest}") for pin in pins if moves_pins}
+
+def _conflicting_entries(request: Request, name: str | None, specifier: str) -> list[UserRequirement]:
+    entries = [entry for entry in map(parse_package, request.packages) if entry.name == name and entry.from_index]
+    return [entry for entry in entries if not overlap(specifier, SpecifierSet(entry.specifier))]
+
+
+def _with_moved_pins(request: Request, name: str | None, specifier: str) -> Request:
+    moved = {entry.text: with_specifier(entry, specifier) for entry in _conflicting_entries(request, name, specifier)}
     return replace(request, packages=tuple(moved.get(text, text) for text in request.packages))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 from envgen.backends.protocol import BuildFailed, Locker
@@ -21,6 +22,7 @@ from envgen.session.rewriting import with_nearest_torch, with_request
 from envgen.session.session import Session
 
 FindLocks = Callable[[Session, Locker, Machines], LockUpdate]
+#: For failed builds, and again for failed checks.
 MAX_CURES = 3
 
 
@@ -28,7 +30,7 @@ def install_request(session: Session, policy: InstallPolicy, find_locks: FindLoc
     """Lock, install, verify and save. A failure leaves the environment and the project as they were."""
     moves_pins = session.nearest
     failure: EnvgenError | None = None
-    cures_left = 0 if policy.read_only else MAX_CURES
+    cures: Counter[type[EnvgenError]] = Counter()
     while True:
         lock: Lock | None = None
         try:
@@ -49,10 +51,12 @@ def install_request(session: Session, policy: InstallPolicy, find_locks: FindLoc
         except (VerificationFailed, BuildFailed) as error:
             from envgen.installing.curing import cured_request
 
-            cured = cured_request(session, lock, error, moves_pins) if lock and cures_left else None
+            cures[type(error)] += 1
+            may_cure = not policy.read_only and cures[type(error)] <= MAX_CURES
+            cured = cured_request(session, lock, error, moves_pins) if lock and may_cure else None
             if cured is None:
                 raise
-            session, failure, cures_left = with_request(session, cured), error, cures_left - 1
+            session, failure = with_request(session, cured), error
         except (LockFailed, NoBuild) as error:
             if failure is None:
                 raise

@@ -60,7 +60,9 @@ def _with_date_of_pins(session: Session) -> Session:
     if found is None or is_recent(found[0]):
         return with_request(session, replace(request, dated_by=None))
     day, package = found
-    session.progress.step("Date", date_sentence(day, f"The newest pin, {package.text}, came out"))
+    session.progress.step(
+        "Date", date_sentence(day, f"The newest release that the list names, {package.text}, came out")
+    )
     return with_request(session, replace(request, as_of=day))
 
 

@@ -105,7 +105,8 @@ def apply_move(request: Request, move: Move, matrix: Matrix) -> tuple[Request, l
         text = with_specifier(package, "") if _must_unpin(package, move, matrix) else package.text
         packages.append(text)
         if text != package.text:
-            changes.append(f"{package.text} becomes {text}")
+            paired = matrix.companions(move.build, package.name or "")
+            changes.append(f"{package.text} becomes {text}" + (f" {paired[0].version}" if paired else ""))
     if move.python:
         changes.append(f"Python becomes {move.python}")
 

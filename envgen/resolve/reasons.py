@@ -125,7 +125,8 @@ def _why_newest(plan: Plan, release: str) -> str:
     """Explain a release that is the newest which the request allows."""
     date = plan.constraints.as_of
     if date and not is_released_by(release, date, plan.matrix):
-        return f"{release} is later than {date}, and the first release that the request allows."
+        which = "that suits the GPU" if release == plan.constraints.late_release else "that the request allows"
+        return f"{release} is later than {date}, and the first release {which}."
     if version_tuple(release) >= version_tuple(plan.matrix.releases[-1]):
         return f"{release} is the newest release known."
     if date:

@@ -16,7 +16,7 @@ from envgen.backends.protocol import Constrained
 from envgen.backends.wheels.catalog import IndexView, LateTorch
 from envgen.backends.wheels.solver import Solver, WheelProblem
 from envgen.backends.wheels.target import target_python
-from envgen.backends.wheels.uv_output import NoSolution, SolveReport
+from envgen.backends.wheels.uv_output import NoSolution, SolveFailed, SolveReport
 from envgen.errors import LockFailed, SourceFailed
 from envgen.matrix.builds import Build, Cap, Extension
 from envgen.resolve.extensions import covering_specifier
@@ -45,6 +45,7 @@ class UserPackages(Struct, frozen=True):
 def constrain_plan(plan: Plan, packages: UserPackages, solver: Solver) -> Constrained:
     """Return the plan cut down to one release. An unpinned Python gives way if the packages need another."""
     errors: list[NoSolution] = []
+    failed_build: SolveFailed | None = None
     for attempt in _plans_by_python(plan):
         try:
             return _constrain_on_one_python(attempt, packages, solver)
@@ -52,7 +53,12 @@ def constrain_plan(plan: Plan, packages: UserPackages, solver: Solver) -> Constr
             errors.append(error)
             if error.report.has_unknown_package:
                 break
-    raise _combined_error(errors, plan)
+        except SolveFailed as error:
+            # A release may have wheels only for an older Python, or build only there. Builds are slow, so one is tried.
+            if failed_build or not error.report.failed_build:
+                raise failed_build or error from None
+            failed_build = error
+    raise failed_build or _combined_error(errors, plan)
 
 
 def allowed_releases(

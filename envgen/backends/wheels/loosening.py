@@ -19,6 +19,7 @@ from envgen.backends.wheels.releases import (
     is_same_project,
     matching_releases,
     named_release,
+    served_releases,
 )
 from envgen.backends.wheels.solver import Solver, WheelProblem
 from envgen.backends.wheels.uv_output import SolveFailed, SolveReport
@@ -131,10 +132,10 @@ class Loosening:
                 specifier &= package.specifier
         listed = index.files_of_any_date(name)
         files = installable(listed, index.target)
-        visible = set(index.files(name))
-        usable = files if self._moves_pins else listed
-        own = matching_releases(specifier, (link for link in usable if link in visible))
-        anchor = own[-1] if own else named_release(specifier) or Version("0")
+        existing = matching_releases(specifier, index.files(name))
+        served = served_releases(specifier, listed, index.target) if self._moves_pins else existing
+        own = [version for version in existing if version in served]
+        anchor = max(own or existing, default=named_release(specifier) or Version("0"))
 
         closest = [version for version in closest_releases(anchor, files) if version not in own]
         further = [version for version in closest if specifier.contains(version)]

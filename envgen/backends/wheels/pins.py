@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from envgen.backends.wheels.releases import (
     is_same_project,
     matching_releases,
     named_release,
+    served_releases,
 )
 from envgen.errors import LockFailed
 from envgen.resolve.names import kind_of
@@ -45,7 +47,7 @@ def unserved_packages(packages: Sequence[UserRequirement], catalog: Catalog, tar
     for package in wanted:
         listed = catalog.files(package.name or "", target=target)
         specifier, files = SpecifierSet(package.specifier), installable(listed, target)
-        if matching_releases(specifier, files):
+        if served_releases(specifier, listed, target):
             continue
         existing = matching_releases(specifier, listed)
         anchor = existing[-1] if existing else named_release(specifier) or Version("0")
@@ -99,7 +101,7 @@ def date_of_pins(packages: Iterable[UserRequirement], selector: IndexSelector) -
 def _day_of(package: UserRequirement, links: Sequence[Link]) -> tuple[str, bool]:
     """Return the first day on which the requirement could be met, or "", and whether it shows the list's age."""
     specifier = SpecifierSet(package.specifier)
-    is_pin = any(clause.operator in ("==", "~=") for clause in specifier)
+    is_pin = any(clause.operator == "==" or re.fullmatch(r"~=\d+(\.\d+){2,}", str(clause)) for clause in specifier)
     releases = matching_releases(specifier, links)
     if not releases:
         return "", False

@@ -20,8 +20,7 @@ def installable(links: Sequence[Link], target: TargetPython) -> list[Link]:
     Those are the sdists of the releases that lie between two with compiled wheels.
     """
     wheels = [link for link in links if target.accepts(link) and target.allows_python(link)]
-    own_tags = TAGS_OF_SYSTEM[target.platform.partition("-")[0]]
-    on_platform = [link.version for link in links if any(tag.platform.startswith(own_tags) for tag in link.tags)]
+    on_platform = [link.version for link in links if _is_for_system(link, target)]
     last = max((link.version for link in wheels if _is_compiled(link)), default=None)
     sdists = [link for link in links if not link.tags and target.allows_python(link)]
     if last:
@@ -34,6 +33,14 @@ def matching_releases(specifier: SpecifierSet, links: Iterable[Link]) -> list[Ve
     """Return the releases that the specifier allows, oldest first. Only an exact pin allows one that is yanked."""
     is_exact = any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifier)
     return sorted(specifier.filter({link.version for link in links if is_exact or not link.yanked}))
+
+
+def served_releases(specifier: SpecifierSet, links: Sequence[Link], target: TargetPython) -> list[Version]:
+    """Return the allowed releases that the target can install. An ancient sdist does not make up for later wheels."""
+    files = installable(links, target)
+    with_wheels = matching_releases(specifier, (link for link in files if link.tags))
+    is_compiled = bool(matching_releases(specifier, (link for link in links if _is_for_system(link, target))))
+    return with_wheels if is_compiled else matching_releases(specifier, files)
 
 
 def closest_releases(anchor: Version, links: Sequence[Link]) -> list[Version]:
@@ -63,6 +70,11 @@ def is_same_project(version: Version, links: Iterable[Link]) -> bool:
 
 def _is_next(one: Version, other: Version) -> bool:
     return one.major == other.major and abs(one.minor - other.minor) == 1
+
+
+def _is_for_system(link: Link, target: TargetPython) -> bool:
+    own_tags = TAGS_OF_SYSTEM[target.platform.partition("-")[0]]
+    return any(tag.platform.startswith(own_tags) for tag in link.tags)
 
 
 def _is_compiled(link: Link) -> bool:
