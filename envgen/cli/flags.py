@@ -134,7 +134,7 @@ BUILD = (
     ACCELERATOR,
     click.option("--as-of", metavar="DATE", help="Resolve as things stood then: 2022-06-01, or none. Saved."),
     click.option(
-        "--nearest", is_flag=True, help="Move a torch that does not suit the GPU to the nearest that does. Saved."
+        "--nearest", is_flag=True, help="Move a torch or a pin that cannot work to the nearest that does. Saved."
     ),
     click.option("--toolkit", is_flag=True, help="Add an nvcc and headers that match torch's CUDA. Saved."),
     click.option("--on-cpu", multiple=True, metavar="NAME", help="Let this package do without the GPU. Saved."),

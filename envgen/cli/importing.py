@@ -35,7 +35,7 @@ FROM_FILE = (
 def import_(console: Console, /, file: str | None, **options: Any) -> None:
     """Write a request from another tool's file, or from an environment. Offline.
 
-    FILE is an environment.yml, a requirements.txt, a pyproject.toml, or the output of `conda list --export`.
+    FILE is a project's directory, or its environment.yml, requirements.txt, pyproject.toml, setup.py or the like.
     It is left as it is, and every change is listed with its reason.
     """
     from envgen.workflows.importing import import_file

@@ -5,10 +5,10 @@ from __future__ import annotations
 from packaging.specifiers import SpecifierSet
 
 from envgen.importing.draft import Draft, DraftRequirement
-from envgen.importing.model import Line
+from envgen.importing.model import CondaEntry, Line
 from envgen.importing.ranges import overlap
 from envgen.matrix.tables import load_matrix
-from envgen.resolve.names import in_family, kind_of, packages_with
+from envgen.resolve.names import in_family, kind_of, packages_with, pypi_name
 
 MAX_IMPORTS = 200
 
@@ -32,7 +32,13 @@ def add_imported_packages(draft: Draft) -> None:
             name = next((name for name in packages if name in draft.prefer), packages[0])
             listed.add(name)
             entry = Line(name, line.file, line.number)
-            draft.add(DraftRequirement(entry, name))
+            _, is_conda_only, conda_name = name.partition("::")
+            if not is_conda_only:
+                draft.add(DraftRequirement(entry, name))
+            elif draft.backend == "pip" or pypi_name(conda_name) in draft.conda:
+                continue
+            else:
+                draft.conda[conda_name] = [(CondaEntry(entry, conda_name), conda_name)]
             draft.contents.note(entry, "added", "the project's code imports it")
 
 

@@ -59,7 +59,8 @@ def _commands(root: Path) -> Iterator[tuple[Line, dict[str, str]]]:
                 if image := _IMAGE.match(text):
                     yield Line(text, path), {"torch": _specifier("==", image[1])}
                 for command in _COMMAND.finditer(text):
-                    words = [(pypi_name(word[1]), word[2], word[3]) for word in _WORD.finditer(command[2])]
+                    arguments = re.sub(r"(-c|--channel) +\S+", "", command[2])
+                    words = [(pypi_name(word[1]), word[2], word[3]) for word in _WORD.finditer(arguments)]
                     found = {name: _specifier(*version) for name, *version in words if in_family(name)}
                     yield Line(command[0], path), found
 

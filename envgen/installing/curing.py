@@ -51,7 +51,7 @@ def cured_request(session: Session, lock: Lock, error: EnvgenError, moves_pins: 
 def _with_cures_for(request: Request, message: str, versions: Mapping[str, str], matrix: Matrix) -> Request:
     for name in missing_names(message):
         change = api_change(name, matrix)
-        packages = packages_with(name)
+        packages = [package for package in packages_with(name) if "::" not in package]
         if change is None and packages and versions.keys().isdisjoint(packages):
             request = _with_package(request, packages[0])
         elif change and change.package == "python":

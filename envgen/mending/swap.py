@@ -121,7 +121,8 @@ def _leftovers(case: Case, locked: Collection[str]) -> set[str]:
         own_needs = dependency_names(Distribution(torch.name, torch.version, torch.metadata_path))
         of_torch = reachable(own_needs, edges)
     # An installer leaves this file in a package that it was asked for by name.
-    asked_for = {name for name in candidates - of_torch if _has_file(installed[name].metadata_path, "REQUESTED")}
+    tools = {name for name in candidates - of_torch if not _CUDA_SUFFIX.search(name)}
+    asked_for = {name for name in tools if _has_file(installed[name].metadata_path, "REQUESTED")}
     return overwritten | (candidates - reachable((edges.keys() - candidates) | asked_for, edges))
 
 

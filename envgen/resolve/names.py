@@ -83,7 +83,7 @@ def _import_names() -> dict[str, dict[str, str]]:
 
 
 def packages_with(module: str) -> list[str]:
-    """Return the well-known packages that supply the module, the usual one first."""
+    """Return the well-known packages that supply the module, the usual one first. One of conda's has its channel."""
     rows = _import_names()
     row = rows.get(".".join(module.split(".")[:3])) or rows.get(module.partition(".")[0])
     return row["packages"].split() if row else []

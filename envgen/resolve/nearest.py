@@ -10,7 +10,6 @@ from packaging.specifiers import SpecifierSet
 from envgen.host.model import Host
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import Matrix
-from envgen.resolve import pairings
 from envgen.resolve.constraints import Constraints
 from envgen.resolve.extensions import extension_named, overlap, row_to_compile
 from envgen.resolve.names import is_paired
@@ -137,9 +136,10 @@ def _must_unpin(package: UserRequirement, move: Move, matrix: Matrix) -> bool:
     if not move.torch:
         return False
 
-    specifier, _ = parse_version_range(package.specifier, name, "")
+    # The matrix knows which of these fit, and the move has named the others.
     if torch_pairings(name, matrix):
-        return any(pairings.violations(name, specifier, move.build, matrix))
+        return False
+    specifier, _ = parse_version_range(package.specifier, name, "")
     extension = extension_named(name, matrix)
     rows = [row for row in matrix.extensions if row.package == extension and overlap(row.versions, specifier)]
     # What is compiled here is compiled against whichever torch there is.

@@ -85,6 +85,7 @@ def _relaxations(constraints: Constraints) -> list[Constraints]:
         any_python,
         companions=dict.fromkeys(constraints.companions, any_version),
         extensions=dict.fromkeys(constraints.extensions, any_version),
+        paired=dict.fromkeys(constraints.paired, any_version),
     )
     no_companions = replace(unpinned, companions={})
     same_release = [
@@ -94,7 +95,7 @@ def _relaxations(constraints: Constraints) -> list[Constraints]:
         replace(no_companions, variant=variant),
     ]
     # Keeping a pinned Python or companion is not worth a more distant release.
-    any_release = [replace(step, torch=any_version, as_of=None, paired={}) for step in same_release]
+    any_release = [replace(step, torch=any_version, as_of=None) for step in same_release]
 
     steps = [any_python, *same_release, *any_release]
     if constraints.extensions:
@@ -126,7 +127,7 @@ def _move_to(
     """Describe what must change in `constraints` for a build that was found under `relaxed`."""
     releases = allowed_releases(constraints, matrix)
     conflicting = _conflicting_packages(build, hosts, constraints, relaxed, matrix)
-    kept = {*relaxed.companions, *relaxed.extensions}
+    kept = {*relaxed.companions, *relaxed.extensions, *relaxed.paired}
     python = _new_python(build, hosts, constraints, relaxed, matrix)
     return Move(
         build=build,
@@ -146,13 +147,15 @@ def _conflicting_packages(
     relaxed: Constraints,
     matrix: Matrix,
 ) -> list[str]:
-    """Return the companions and extensions that the build cannot have as they were requested."""
-    bare = replace(relaxed, companions={}, extensions={})
+    """Return the companions, extensions and paired packages that the build cannot have as they were requested."""
+    bare = replace(relaxed, companions={}, extensions={}, paired={})
     trials = []
     for name, specifier in constraints.companions.items():
         trials.append((name, replace(bare, companions={name: specifier})))
     for name, specifier in constraints.extensions.items():
         trials.append((name, replace(bare, extensions={name: specifier})))
+    for name, specifier in constraints.paired.items():
+        trials.append((name, replace(bare, paired={name: specifier})))
     return [name for name, trial in trials if evaluate(build, hosts, trial, matrix).violations]
 
 

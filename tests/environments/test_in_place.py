@@ -204,3 +204,27 @@ class TestCondaPackages:
         env = make("env", "conda-pip")
         envgen("add", "--conda", "tool").said()
         assert (env.prefix / "linked").exists()
+
+
+def test_a_package_that_is_reached_through_an_extra_is_checked(envgen, make, pypi):
+    wheel(pypi.folder, "base", "1.0", files={"base/old.py": ""})
+    code = {"user/__init__.py": "import base.old"}
+    wheel(pypi.folder, "user", "1.0", ['base; extra == "all"'], metadata="Provides-Extra: all\n", files=code)
+    make("env", "pip", "user[all]")
+    wheel(pypi.folder, "base", "2.0")
+    envgen("add", "base==2.0").failed(6, "package:user")
+
+
+def test_a_module_that_two_packages_share_is_whole_when_one_goes(envgen, make, pypi):
+    for name in ("first", "second"):
+        wheel(pypi.folder, name, "1.0", files={"shared/__init__.py": f"owner = {name!r}"})
+    env = make("env", "pip", "first")
+    envgen("add", "second").said()
+    envgen("drop", "second").said()
+    assert (env.site / "shared/__init__.py").read_text() == "owner = 'first'"
+
+
+def test_going_back_names_the_hand_installed_packages_that_it_breaks(envgen, env, tmp_path):
+    envgen("add", "six").said()
+    env.install_by_hand(wheel(tmp_path / "own", "mine", "1.0", ["six"]))
+    envgen("update", "--undo").said("mine was installed by hand, and needs six")

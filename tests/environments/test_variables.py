@@ -28,7 +28,7 @@ def test_in_a_virtual_environment(envgen, env, repo, pypi, tmp_path, monkeypatch
     show = 'printf "%s|%s|%s|%s" "$HF_HOME" "$DATA" "$THREADS" "$ODD"'
     envgen("run", "--json", "sh", "-c", show).said(expected)
 
-    assert not envgen("create", *ADA, "--json").json["verified_now"]
+    assert envgen("create", *ADA, "--json").json["verified_now"]
     assert locks[0].read_text() == plan
     assert shell(f"HF_HOME=old; . {env.prefix}/bin/activate; {show}; deactivate; {show}").out == f"{expected}old|||"
     if shutil.which("fish"):
@@ -82,3 +82,10 @@ def test_what_is_refused(envgen, repo, line, phrase):
     (repo / "environments/env").mkdir(parents=True)
     (repo / "environments/env/envgen.toml").write_text(f"[variables]\n{line}\n")
     assert "s3cret" not in envgen("create", *ADA).failed(2, phrase).text
+
+
+def test_an_unset_reference_and_a_misplaced_setting_are_said(envgen, env, repo):
+    set_variables(repo, "DATA = '$NOWHERE/data'")
+    envgen("run", "--json", "true").said("refers to $NOWHERE")
+    set_variables(repo, "torch = '2.14'")
+    envgen("create", *ADA).failed(2, "torch stands under [variables]")

@@ -8,7 +8,7 @@ import pytest
 
 from envgen import import_file
 from envgen.project.requestfile import load_request
-from tests.support.running import A100, OWN_PYTHON
+from tests.support.running import A100, ADA, OWN_PYTHON
 
 REQUEST = "environments/x/envgen.toml"
 
@@ -50,14 +50,21 @@ def test_importing_again_keeps_the_users_rules(repo, envgen):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_the_last_commit_date_is_only_proposed(repo, envgen):
-    write(repo, {"r.txt": "six"})
-    commit = "-c user.name=a -c user.email=a@b.example commit -qm x --date 2021-03-04T12:00:00"
-    for command in ("init -q", "add r.txt", commit):
-        subprocess.run(["git", *command.split()], check=True)
-    ran = envgen("import", "r.txt", "-n", "x", "--json").said("--as-of 2021-03-04")
-    assert ran.json["proposed_as_of"] == "2021-03-04" and "as-of" not in ran.json["request"]
-    envgen("import", "r.txt", "--as-of", "June").failed(2, "not a date")
+def test_an_old_project_gets_the_date_of_its_commit_and_a_current_one_none(repo, envgen):
+    def commit(name, *date):
+        write(repo, {name: "six"})
+        for command in ("init -q", f"add {name}", "-c user.name=a -c user.email=a@b.example commit -qm x"):
+            subprocess.run(["git", *command.split(), *(date if "commit" in command else ())], check=True)
+
+    commit("requirements.txt", "--date", "2021-03-04T12:00:00")
+    commit("NEWS")
+    envgen("render", "--follow", "requirements.txt", *ADA).said("last committed on 2021-03-04")
+    ran = envgen("import", "requirements.txt", "-n", "x", "--json").said("last committed on 2021-03-04")
+    assert ran.json["proposed_as_of"] == ran.json["request"]["as-of"] == "2021-03-04"
+    assert not import_file("requirements.txt", name="x", as_of="None").request.as_of
+    commit("train.py")
+    assert not import_file("requirements.txt", name="y").request.as_of
+    envgen("import", "requirements.txt", "-n", "x", "--as-of", "June").failed(2, "not a date")
 
 
 def test_an_environment_gives_its_top_level(repo, envgen):

@@ -184,7 +184,7 @@ REFUSED = {
     "4 MiB": "#" * 5_000_000,
     "neither [project]": "[tool.black]\nx = 1",
     "do not define": "[project]\ndependencies = [1]",
-    "is a program": "from setuptools import setup",
+    "computes its install_requires": "from setuptools import setup\nsetup(install_requires=read())",
 }
 
 

@@ -176,7 +176,19 @@ POETRY = '[tool.poetry.dependencies]\npython = "^3.10"\nSix = "^1"  # why\n'
     [
         ("a\nSix==1 # why\n", "+six>=2", "a\nsix>=2 # why\n"),
         ("a", "+b", "a\nb\n"),
-        ("six; os_name == 'nt'\n", "+six", "six; os_name == 'nt'\nsix\n"),
+        ("six<2; os_name == 'nt'\n", "+six>=2", 'six>=2; os_name == "nt"\n'),
+        ("six; os_name == 'nt'\n", "+six; os_name == 'posix'", "six; os_name == 'nt'\nsix; os_name == 'posix'\n"),
+        ("six>=1,<2  # why\n", "+six", "six>=1,<2  # why\n"),
+        ("ray[tune]>=2\n", "+ray>=2.5", "ray[tune]>=2.5\n"),
+        ("lib @ git+https://h.example/r@a\n", "+lib[x]", "lib[x] @ git+https://h.example/r@a\n"),
+        (f"{YAML}  - lab::six=1\n", "+six", f"{YAML}  - lab::six=1\n"),
+        (f"{YAML}  - lab::six=1\n", "+six>=2", f"{YAML}  - lab::six>=2\n"),
+        (POETRY, "+six", POETRY),
+        (
+            f'{POETRY}lib = {{version = "^1", source = "corp"}}\n',
+            "+lib>=1.2",
+            f'{POETRY}lib = {{version = ">=1.2", source = "corp"}}\n',
+        ),
         ("six-extra\nsix \\\n  ==1\n-r six.txt\n", "-six", "six-extra\n-r six.txt\n"),
         ("git+https://h.example/r#egg=six\n", "-six", ""),
         ("", "+./lib", "-e ./lib\n"),
@@ -225,3 +237,11 @@ def test_a_file_that_cannot_be_edited_is_refused(envgen, repo, name, text, phras
     (repo / name).write_text(text)
     envgen("lock", *ADA, "six").failed(2, phrase)
     assert (repo / name).read_text() == text
+
+
+def test_overrides_for_several_systems_all_hold(envgen, repo, pyproject):
+    overrides = ["numpy==1.26.4; sys_platform == 'linux'", "numpy==2.0.0; sys_platform == 'win32'"]
+    pyproject.write_text(f"{PYPROJECT}\n[tool.uv]\noverride-dependencies = {overrides}\n")
+    envgen("lock", *ADA).said()
+    assert locked(repo)["numpy"] == "1.26.4"
+    envgen("lock", "--group", "dev", "six", *ADA).failed(2, "envgen add --group")

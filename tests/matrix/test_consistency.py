@@ -3,10 +3,11 @@
 import pytest
 from msgspec import convert
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envgen.host.model import parse_platform
 from envgen.matrix.builds import PYPI, WHEEL_SOURCES, CompanionException
-from envgen.matrix.tables import load_matrix, read_table
+from envgen.matrix.tables import load_matrix, read_table, shipped_matrix
 from envgen.system.paths import shipped
 from envgen.versions import at_least, version_tuple
 
@@ -15,7 +16,9 @@ BUILDS = [build for platform in MATRIX.platforms for build in MATRIX.builds(plat
 TABLES = {path.stem: read_table(path) for path in shipped("matrices").glob("*.csv")}
 
 
-@pytest.mark.parametrize("name", sorted(set(TABLES) - {"evidence", "pythons", "conda-names", "leftovers"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(TABLES) - {"evidence", "pythons", "conda-names", "import-names", "leftovers"})
+)
 def test_every_row_has_a_confidence_and_evidence(name):
     known = {row["id"] for row in TABLES["evidence"]}
     for row in TABLES[name]:
@@ -87,3 +90,25 @@ def test_every_companion_exception_applies_to_some_build():
 def test_caps_and_hazards_apply_to_some_release():
     for rule in (*MATRIX.caps, *MATRIX.hazards):
         assert any(SpecifierSet(rule.torch).contains(release) for release in MATRIX.releases), rule
+
+
+def version_ranges():
+    """Return, by package, the ranges of the tables that are to hold all its releases between them."""
+    matrix, ranges = shipped_matrix(), {}
+    for row in (*matrix.extensions, *(row for row in matrix.pairings if row.requires.startswith("torch>"))):
+        ranges.setdefault(row.package, []).append(SpecifierSet(row.versions))
+    return ranges
+
+
+def releases_in_gaps(ranges, releases):
+    """Return the releases that lie in no range, although an earlier and a later one do."""
+    covered = [release for release in releases if any(each.contains(release) for each in ranges)]
+    return [release for release in releases if release not in covered and min(covered) < release < max(covered)]
+
+
+@pytest.mark.parametrize("package", version_ranges())
+def test_no_range_leaves_a_gap_at_its_bounds(package):
+    ranges = version_ranges()[package]
+    bounds = [Version(clause.version).base_version for each in ranges for clause in each]
+    near = [Version(text) for bound in (*bounds, "0.0.1") for text in (bound, f"{bound}.post7", f"{bound}.1")]
+    assert releases_in_gaps(ranges, near) == []

@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import venv
 from itertools import count
 from pathlib import Path
 
 import pytest
 
-from tests.support.environments import Installed
+from tests.support.environments import Installed, verifying
 from tests.support.patients import RTX_4090, problem_codes, write
 from tests.support.running import ADA, GTX_1080, PASCAL, UV, shell, snapshot
 from tests.support.wheels import source_project, torch_pair, wheel
@@ -196,7 +197,7 @@ def test_condas_torch_goes_with_its_cuda(envgen, env, gpu):
     for name in ("cudnn", "mkl"):
         as_conda(name, "1.0")
     gpu(GTX_1080)
-    assert "conda remove --force" in envgen("install", "--dry-run").said().out
+    envgen("install", "--dry-run").said(" remove --force")
     envgen("install", "filelock>1").said("Conda's six")
     assert env.torch == "2.7.1+cu126"
     assert sorted(path.name.split("-")[0] for path in env.prefix.glob("conda-meta/*")) == ["filelock", "mkl", "six"]
@@ -227,3 +228,46 @@ class TestDoctorFix:
         gpu(RTX_4090, init="18")
         envgen("doctor", "--fix").failed(1, "no cure lies within it")
         assert snapshot(env.prefix) == before
+
+
+def test_what_no_index_can_replace_stays(envgen, env, pypi, tmp_path):
+    wheel(tmp_path / "own", "filelock", "1.5")
+    wheel(tmp_path / "own", "triton", "1.0")
+    env.fill(tmp_path / "own", "filelock==1.5", "triton")
+    env.fill(tmp_path / "own", "-e", source_project(tmp_path / "mine", "mine"))
+    wheel(pypi.folder, "mine", "0.1")
+    envgen("install", "mine", *ADA).said()
+    assert env.versions.items() >= {"filelock": "1.5", "triton": "1.0", "mine": "1.0"}.items()
+
+
+def test_a_bound_that_comes_through_an_extra_holds(envgen, env, pypi):
+    wheel(pypi.folder, "lib", "1.0", ['six<2; extra == "x"'], metadata="Provides-Extra: x\n")
+    wheel(pypi.folder, "top", "1.0", ["lib[x]"])
+    env.fill(pypi.folder, "top")
+    wheel(pypi.folder, "app", "1.0", ["six"])
+    wheel(pypi.folder, "app", "2.0", ["six>=2"])
+    envgen("install", "app", *ADA).said()
+    assert (env.versions["app"], env.versions["six"]) == ("1.0", "1.0")
+
+
+def test_a_cuda_torch_stays_on_a_machine_without_a_gpu(envgen, env, pypi):
+    env.fill(pypi.folder, "torch==2.16.0", "torchvision==0.29.2")
+    envgen("install", "six>1").said()
+    assert (env.torch, env.versions["six"]) == ("2.16.0+cu132", "2.0")
+
+
+def test_in_a_project_no_python_is_taken_from_the_path(envgen, env, monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV")
+    envgen("render", "-n", "env", *ADA).said()
+    envgen("install", "six", *ADA).failed(2, "`envgen add`")
+
+
+def test_a_torch_that_was_installed_after_a_kill_is_not_mixed_with_the_old_one(envgen, env, pypi):
+    def is_swapped():
+        return (env.site / "torch-2.14.0.dist-info").exists() and (env.site / "torchvision-0.29.0.dist-info").exists()
+
+    with verifying(is_swapped, "install", *ADA):
+        time.sleep(0.5)
+    env.fill(pypi.folder, "torch==2.16.0", "torchvision==0.29.2")
+    envgen("install", *ADA, "--dry-run").said("torch-2.16.0.dist-info")
+    assert [path.name for path in env.site.glob("torch-*")] == ["torch-2.14.0+cpu.dist-info"]

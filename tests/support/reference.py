@@ -23,7 +23,7 @@ MEANINGS = {
     "indexes": "Further package indexes, which own the names that they list.",
     "replace": "From a package's name to the requirement that takes its place. An empty one drops it.",
     "overrides": "Requirements that take the place of what the packages declare.",
-    "dated_by": "git or pins, if envgen has chosen as_of from there. Such a date gives way to the GPU.",
+    "dated-by": "git or pins, if envgen has chosen as-of from there. Such a date gives way to the GPU.",
     "imports": "Modules that the project's code imports, and that verification imports too.",
     "constraints": "Bounds on wheels, which hold where a package is needed and do not ask for it.",
     "groups": "From a group's name to packages for development, which --no-dev leaves out.",

@@ -6,7 +6,7 @@ solver blames are widened until there is a solution, and then each is narrowed a
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -72,21 +72,27 @@ class Loosening:
                 window.size = 0 if window.own else min(1, len(window.further))
         without_files = {name: window.further[0] for name, window in self._windows.items() if window.size}
 
-        solved = self._widen()
+        solved = self._widen(settled=())
         if solved is None:
             return without_files
         # The pins come first among the windows, so a date gives way before a pin does.
-        for name in list(self._windows):
-            solved = self._narrow(name, solved)
+        settled = {package.name or "" for package in self._pins.values() if self._moves_pins}
+        narrowed: set[str] = set()
+        while name := next((name for name in self._windows if name not in narrowed), None):
+            narrowed.add(name)
+            solved = self._narrow(name, solved, settled | narrowed)
         return {name: solved[name] for name, window in self._windows.items() if window.size and name in solved}
 
-    def _widen(self) -> dict[str, Version] | None:
+    def _widen(self, settled: Collection[str]) -> dict[str, Version] | None:
+        """Return a solution for which the windows have been widened, except the settled ones. None if there is none."""
         for _ in range(_MAX_ROUNDS):
             try:
                 return self._solve()
             except SolveFailed as error:
                 # Every blamed window is widened, so this must not stop at the first.
-                widened = [self._give_way(name, error.report) for name in self._blamed(error.report)]
+                widened = [
+                    self._give_way(name, error.report) for name in self._blamed(error.report) if name not in settled
+                ]
                 if not any(widened):
                     break
         return None
@@ -102,7 +108,7 @@ class Loosening:
             window.needs_wheel = any(link.tags for link in window.files)
         return window.widen()
 
-    def _narrow(self, name: str, solved: dict[str, Version]) -> dict[str, Version]:
+    def _narrow(self, name: str, solved: dict[str, Version], settled: Collection[str]) -> dict[str, Version]:
         """Make the package's window as small as leaves a solution, and return that solution."""
         window = self._windows[name]
         failing = -1 if window.own else 0
@@ -114,9 +120,10 @@ class Loosening:
                 return solved
             # Most of the blamed packages need not move at all.
             window.size = 0 if failing < 0 else (failing + working) // 2
-            try:
-                solved = self._solve()
-            except SolveFailed:
+            # An earlier release may work once its dependencies are admitted too.
+            if narrower := self._widen(settled):
+                solved = narrower
+            else:
                 failing = window.size
 
     def _window(self, name: str) -> _Window:

@@ -70,8 +70,8 @@ def with_unserved(error: LockFailed, unserved: Sequence[Unserved]) -> LockFailed
     pins = [shell_quote(with_specifier(found.package, f"=={found.closest}")) for found in unserved if found.closest]
     if len(pins) < len(unserved):
         remedies.append(
-            "Check the names and versions. `envgen add --conda NAME` takes a package from conda-forge, "
-            "and `envgen drop NAME` removes one from the request."
+            "Check the names and versions. In a request, conda-packages takes a package from conda-forge, "
+            'and NAME = "" under [replace] drops one.'
         )
     if pins:
         remedies.append(f"--nearest takes the closest releases. Or add them to the command:\n  {' '.join(pins)}")

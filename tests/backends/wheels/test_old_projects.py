@@ -109,14 +109,17 @@ def test_a_torch_that_cannot_run_or_predates_the_card(envgen, ask):
     assert "fully supports the GPU is 2.0.1+cu118: pass --torch 2.0.1 --python 3.8 and unpin torchvision" in ran.err
     envgen("plan", *ADA, *LINUX, "--torch", "1.10", "torchvision").said("is older than the RTX 4090", "--nearest takes")
     assert envgen("plan", *PASCAL, *LINUX, "--nearest", "--json").target["torch"] == "1.4.0"
-    assert envgen("render", *ADA, *LINUX, "--nearest", "--json").said("numpy==1.16.4 becomes").build == "2.0.1+cu118"
-    assert '["torchvision", "numpy>=1.16.4", "tqdm"]  # theirs' in file.read_text() and '"3.8"' in file.read_text()
+    assert (
+        envgen("render", *ADA, *LINUX, "--nearest", "--json").said("becomes torchvision 0.15.2").build == "2.0.1+cu118"
+    )
+    assert '["torchvision", "numpy==1.16.4", "tqdm"]  # theirs' in file.read_text() and '"3.8"' in file.read_text()
 
 
-def test_the_nearest_torch_loosens_pins_of_an_unpinned_python(envgen, ask):
-    file = ask('torch = "1.4.0"\npackages = ["numpy==1.16.4", "opencv-python==3.4.2.*", "tqdm<5"]\n')
-    envgen("render", *ADA, *LINUX, "--nearest").said()
-    assert '["numpy>=1.16.4", "opencv-python>=3.4.2", "tqdm<5"]' in file.read_text()
+def test_the_nearest_torch_keeps_what_is_compiled_here_and_drops_what_it_contains(envgen, ask):
+    packages = '["causal-conv1d==1.1.1", "functorch==0.2.0", "torchtext==0.6.0", "torchdata==0.4.0", "tqdm<5"]'
+    file = ask(f'torch = "1.12.0"\npackages = {packages}\n')
+    envgen("render", *ADA, *LINUX, "--nearest").said("functorch==0.2.0 is dropped")
+    assert '["causal-conv1d==1.1.1", "torchtext==0.6.0", "torchdata", "tqdm<5"]' in file.read_text()
 
 
 def test_what_pins_the_old_torch_moves_with_it(envgen, ask):
@@ -124,9 +127,9 @@ def test_what_pins_the_old_torch_moves_with_it(envgen, ask):
         'python = "3.10"\npackages = ["torch==1.13.1; os_name == \'posix\'", "torchtext==0.14.1", "tqdm==4.1"]\n'
     )
     hopper = ("--gpu", "H100", "--driver", "580", *LINUX)
-    assert envgen("plan", *hopper, "--torch", "2.7.0", "--json").target["torch"] == "2.7.0"
+    envgen("plan", *hopper, "--torch", "2.7.0").failed(3, "cannot have torchtext==0.14.1", "unpin torchtext")
     envgen("render", *hopper, "--nearest").said()
-    assert '"torchtext>=0.14.1", "tqdm==4.1"' in file.read_text()
+    assert '"torchtext", "tqdm==4.1"' in file.read_text()
 
 
 @pytest.mark.parametrize(("pin", "status"), [("7.0.0", 5), ("7.1.2", 0), ("9.0.0", 5)])
