@@ -8,6 +8,9 @@ from functools import cache
 
 from msgspec import Struct
 
+#: The name of an AMD GPU's target, such as gfx90a or gfx1100.
+GFX = r"gfx[0-9]{1,2}[0-9a-f]{2}"
+
 
 class AcceleratorKind(Enum):
     CPU = "cpu"
@@ -16,6 +19,10 @@ class AcceleratorKind(Enum):
     XPU = "xpu"
     #: A variant that this envgen has never heard of.
     UNKNOWN = "unknown"
+
+
+#: The makers of the GPUs that each kind of build is for.
+MAKERS = {AcceleratorKind.CUDA: "NVIDIA", AcceleratorKind.ROCM: "AMD", AcceleratorKind.XPU: "Intel"}
 
 
 class Accelerator(Struct, frozen=True):
@@ -34,9 +41,12 @@ class Accelerator(Struct, frozen=True):
         return self.kind is AcceleratorKind.CUDA
 
     @property
-    def is_detectable(self) -> bool:
-        """Whether envgen detects the GPUs of this kind, and so may choose such a build unasked."""
-        return self.is_cuda
+    def is_rocm(self) -> bool:
+        return self.kind is AcceleratorKind.ROCM
+
+    @property
+    def is_amd_or_intel(self) -> bool:
+        return self.kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU)
 
     @property
     def cuda_version(self) -> str | None:

@@ -14,6 +14,8 @@ from envgen.versions import version_tuple
 ARCHITECTURE_LIBRARIES = ("torch/lib/libtorch_python.so", "torch/lib/torch_python.dll")
 Bytes = bytes | mmap.mmap
 _ARCHITECTURE_LIST = re.compile(rb"sm_\d{2,3}[af]?(?: (?:sm|compute)_\d{2,3}[af]?){0,99}\0?")
+#: A single target is more likely a name that the code compares with.
+_GFX_LIST = re.compile(rb"gfx[0-9]{1,2}[0-9a-f]{2}(?:[ ;]gfx[0-9]{1,2}[0-9a-f]{2}){1,99}")
 #: Bytes carried from one chunk to the next: more than the longest architecture list.
 _OVERLAP = 2000
 
@@ -45,6 +47,17 @@ def read_architectures(chunks: Iterable[Bytes]) -> tuple[tuple[str, ...], tuple[
         overlap = data[-_OVERLAP:]
     names = best.decode()
     return capabilities(names, "sm"), capabilities(names, "compute")
+
+
+def read_gfx_targets(chunks: Iterable[Bytes]) -> tuple[str, ...]:
+    """Return the targets that a ROCm build lists in the same place, if it does."""
+    best = b""
+    overlap = b""
+    for chunk in chunks:
+        data = overlap + chunk[:] if overlap else chunk
+        best = max([best, *_GFX_LIST.findall(data)], key=len)
+        overlap = data[-_OVERLAP:]
+    return tuple(dict.fromkeys(re.findall(r"gfx[0-9a-f]+", best.decode())))
 
 
 def _likelihood(names: bytes) -> tuple[int, bool]:

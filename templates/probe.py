@@ -51,6 +51,20 @@ def has_card() -> bool:
     return False
 
 
+def read_bus() -> Dict[str, Any]:
+    """Return the ids of the PCI bus's GPUs, and the nodes of AMD's driver. Another job's cannot be read."""
+    pci = []
+    for device in Path("/sys/bus/pci/devices").glob("*"):
+        if (device / "class").read_text().startswith(("0x03", "0x12")):
+            pci.append([(device / name).read_text().strip()[2:] for name in ("vendor", "device")])
+    nodes: List[Optional[str]] = []
+    for node in sorted(Path("/sys/class/kfd/kfd/topology/nodes").glob("*")):
+        nodes.append(None)
+        with suppress(OSError):
+            nodes[-1] = (node / "properties").read_text()
+    return {"pci": pci, "kfd": nodes}
+
+
 def listed_gpus(output: str) -> Optional[List[Dict[str, Any]]]:
     """Return the usable GPUs in NVML's answer, or None without an answer. The library may print around it."""
     for start in re.finditer(r'\{"driver":', output):
@@ -80,6 +94,7 @@ def gather(job: Job) -> Dict[str, Any]:
     }
     with suppress(OSError):
         facts["card"] = has_card()
+        facts["bus"] = read_bus()
     if sys.platform != "win32":
         with suppress(OSError, ValueError):
             facts["libc"] = os.confstr("CS_GNU_LIBC_VERSION")

@@ -44,6 +44,8 @@ class Reason:
     """The codes in a result's `reason`. Decisions read these, and never the `detail`."""
 
     BUSY = "busy"
+    NO_AMD_GPU = "no-amd-gpu"
+    NO_INTEL_GPU = "no-intel-gpu"
     ALL_BUSY = "all-busy"
     CRASHED = "crashed"
     TIMEOUT = "timeout"

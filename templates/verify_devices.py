@@ -6,7 +6,13 @@ import re
 import subprocess
 from typing import Any, List, Optional
 
-from verify_base import BUSY_ERRORS, PLANNED, Mismatch, Skipped, summarize, torch
+from verify_base import BUSY_ERRORS, PLANNED, Mismatch, Reason, Skipped, summarize, torch
+
+VISIBILITY_VARIABLES = {
+    "cuda": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "xpu": ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
+}
+DISCRETE_INTEL_GPU = r"\b(A\d\d|B[5-9]\d)|Data Center"
 
 
 def device_api(device: str) -> Any:
@@ -69,18 +75,37 @@ def find_gpus(options: argparse.Namespace) -> List[str]:
     if options.cpu_only:
         raise Skipped("only the CPU was to be checked")
 
+    if PLANNED["cuda"]:
+        return [f"cuda:{index}" for index in range(count_nvidia_gpus(options))]
+    return find_other_gpus(options.driver_gpus or 0)
+
+
+def find_other_gpus(expected: int) -> List[str]:
+    """Return AMD's or Intel's devices, less a built-in one beside a discrete one. Raise Mismatch if any is missing."""
+    accelerator = PLANNED["accelerator"]
     # ROCm's devices go by CUDA's name.
     kind = "xpu" if accelerator == "xpu" else "cuda"
     api = getattr(torch, kind)
-    count = 0
-    if PLANNED["cuda"]:
-        count = count_nvidia_gpus(options)
-    elif api.is_available():
-        count = api.device_count()
-    if not count:
-        advice = "check its driver, and the user's access to it"
-        raise Skipped(f"torch sees no GPU for {accelerator}; {advice}")
-    return [f"{kind}:{index}" for index in range(count)]
+    indexes = list(range(api.device_count() if api.is_available() else 0))
+    discrete = [index for index in indexes if not is_built_in(api.get_device_properties(index))]
+    indexes = discrete or indexes
+
+    hiding = [os.environ[name] for name in VISIBILITY_VARIABLES[kind] if name in os.environ]
+    if hiding:
+        expected = 0 if any(value.strip() in ("", "-1") for value in hiding) else min(expected, 1)
+    if len(indexes) < expected:
+        message = f"the machine has {expected} GPU(s) for {accelerator}, and torch sees {len(indexes)}"
+        raise Mismatch(message, Reason.NO_INTEL_GPU if kind == "xpu" else Reason.NO_AMD_GPU)
+    if not indexes:
+        raise Skipped(f"torch sees no GPU for {accelerator}; check its driver, and the user's access to it")
+    return [f"{kind}:{index}" for index in indexes]
+
+
+def is_built_in(card: Any) -> bool:
+    if PLANNED["accelerator"] == "xpu":
+        return not re.search(DISCRETE_INTEL_GPU, card.name)
+    target = getattr(card, "gcnArchName", "").partition(":")[0]
+    return target in PLANNED["built_in_targets"] or bool(getattr(card, "is_integrated", False))
 
 
 def count_nvidia_gpus(options: argparse.Namespace) -> int:

@@ -23,10 +23,12 @@ FIXED_HINTS = {
 HINTS_BY_REASON = {
     Reason.TIMEOUT: "The driver, the GPU or the file system is stuck. Run `nvidia-smi`, then retry.",
     Reason.NO_CUDNN: SHADOWED,
+    Reason.NO_AMD_GPU: "It needs the amdgpu driver, and access to /dev/kfd and /dev/dri. Run `envgen doctor`.",
+    Reason.NO_INTEL_GPU: "It needs Intel's Level Zero driver, and access to /dev/dri. Run `envgen doctor`.",
 }
 # The first pattern that the error's text matches wins.
 HINTS_BY_ERROR = {
-    r"HIP error|hipError|miopen": ("This ROCm build may not support the card. Try another --accelerator rocmX.Y."),
+    r"HIP error|hipError|miopen": "This ROCm build may not support the card. " + REPLAN,
     r"no kernel image|invalid device function": "The build has no kernels for this GPU. " + REPLAN,
     r"driver.*too old|insufficient.*driver|driver version is insuff": ("The driver is too old. " + REPLAN),
     r"libcuda\.so: cannot open": (

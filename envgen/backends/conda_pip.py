@@ -36,6 +36,7 @@ from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, 
 from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan, restrict_plan
 from envgen.resolve.ranking import Candidate
+from envgen.sources.index_selector import IndexSelector
 from envgen.text import join_words
 
 #: Conda's pip, and what it depends on.
@@ -64,6 +65,9 @@ class CondaPipBackend(CondaBackendBase):
             pip_file=REQUEST_FILE,
         )
         return {**files, **WheelRequest(self._context).render(candidate)}
+
+    def wheel_sources(self) -> IndexSelector:
+        return self._wheels.selector
 
     def why_unavailable(self, candidate: Candidate) -> Unavailable | None:
         preload()

@@ -19,6 +19,7 @@ from envgen.resolve.ranking import Candidate
 
 if TYPE_CHECKING:
     from envgen.backends.conda.solver import CondaEngine
+    from envgen.sources.index_selector import IndexSelector
 
 
 class PipBackend:
@@ -32,6 +33,9 @@ class PipBackend:
         from envgen.backends.wheels.request import WheelRequest
 
         return WheelRequest(self._context).render(candidate)
+
+    def wheel_sources(self) -> IndexSelector:
+        return self._wheels.selector
 
     def why_unavailable(self, candidate: Candidate) -> Unavailable | None:
         return self._wheels.locker.search.why_unavailable(candidate)

@@ -26,6 +26,7 @@ from envgen.versions import version_tuple
 if TYPE_CHECKING:
     from envgen.lockfiles.conda_lock import CondaPackage
     from envgen.lockfiles.requirements import LockedRequirement
+    from envgen.sources.index_selector import IndexSelector
 
 
 class Bundled(Struct, frozen=True):
@@ -152,6 +153,9 @@ class Locker(Protocol):
 
     def render(self, candidate: Candidate) -> dict[str, str]:
         """Return the files that state the request for this build, by name. It needs no network."""
+
+    def wheel_sources(self) -> IndexSelector | None:
+        """Return the sources of torch's wheels, or None if torch is a conda package."""
 
     def why_unavailable(self, candidate: Candidate) -> Unavailable | None:
         """Return None if a source has the build. Raise SourceFailed if that cannot be known."""

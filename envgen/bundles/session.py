@@ -52,6 +52,8 @@ def load_bundle(path: Path, inputs: SessionInputs, progress: Progress) -> tuple[
 def bundled_lock(session: Session, bundle: Bundle, host: Host) -> LockUpdate:
     """Return the bundle's lock. Raise an error if it does not run on the host."""
     accelerator = bundle.lock.metadata.build.accelerator
-    if host.gpus and not accelerator.is_detectable:
+    if host.gpus and accelerator.is_cpu:
         session.progress.warn(f"The bundle holds a CPU build, and this machine has a GPU. {_REMEDY}")
+    elif host.gpus and accelerator.kind is not host.gpu_kind:
+        session.progress.warn(f"The bundle's build cannot use the {host.gpus[0]}. {_REMEDY}")
     return given_lock(session, bundle.lock, host, _REMEDY)

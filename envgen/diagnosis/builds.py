@@ -15,7 +15,7 @@ from envgen.binaries import (
     read_version_setting,
 )
 from envgen.diagnosis.case import Package, Torch
-from envgen.matrix.builds import CONDA_FORGE, CPU, PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX, WHEEL_SOURCES, Build
+from envgen.matrix.builds import AMD_INDEX, CONDA_FORGE, CPU, PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX, Build
 from envgen.matrix.tables import Matrix
 from envgen.text import read_or_empty
 from envgen.versions import release_of
@@ -57,7 +57,9 @@ def torch_from_matrix(
                 if (build.torch, build.variant, build.source) == (release, variant, source):
                     return Torch(version, build, evidence=(f"the matrix's row for {build.label}",))
     unknown = Build(release, variant, platform, sources[0], python_min="0", python_max="99")
-    return Torch(version, unknown)
+    # A nightly has the targets of the releases with its ROCm, or more.
+    alike = [build for build in matrix.builds(platform) if build.variant == variant and build.gfx]
+    return Torch(version, replace(unknown, gfx=alike[-1].gfx) if alike else unknown)
 
 
 def _possible_sources(conda: Package | None, wheel: Package | None) -> tuple[str, ...]:
@@ -67,8 +69,8 @@ def _possible_sources(conda: Package | None, wheel: Package | None) -> tuple[str
     if conda:
         return (PYTORCH_CHANNEL,)
     if wheel and "+" not in wheel.version:
-        return WHEEL_SOURCES
-    return (PYTORCH_INDEX, PYPI)
+        return (PYPI, PYTORCH_INDEX)
+    return (PYTORCH_INDEX, AMD_INDEX, PYPI)
 
 
 def read_torch(

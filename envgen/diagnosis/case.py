@@ -168,8 +168,11 @@ class Case(Struct, frozen=True):
 
     @property
     def has_amd_or_intel_build(self) -> bool:
-        kinds = (AcceleratorKind.ROCM, AcceleratorKind.XPU)
-        return self.build is not None and self.build.accelerator.kind in kinds
+        return self.build is not None and self.build.accelerator.is_amd_or_intel
+
+    @property
+    def has_amd_or_intel_gpu(self) -> bool:
+        return self.host.gpu_kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU)
 
     @property
     def installed_companions(self) -> tuple[str, ...]:

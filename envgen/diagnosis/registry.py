@@ -21,10 +21,12 @@ _LAYER_OF_MODULE = {
     "hardware": "hardware",
     "driver": "driver",
     "cuda_start": "driver",
+    "other_drivers": "driver",
     "container": "container",
     "installed_torch": "build",
     "cpu_build": "build",
     "compatibility": "build",
+    "other_gpus": "build",
     "index": "build",
     "risks": "build",
     "companions": "companions",
@@ -43,6 +45,8 @@ _LAYER_OF_MODULE = {
     "imports": "interpreter",
     "unknown": "interpreter",
 }
+#: The modules whose faults are about CUDA. To them, a machine with another maker's GPU has none.
+_ABOUT_CUDA = ("driver", "cuda_start", "container", "gpu_code", "package_files", "frameworks", "package_libraries")
 LAYERS = tuple(dict.fromkeys(_LAYER_OF_MODULE.values()))
 #: The code of the fault that is left out when any other error is found.
 UNEXPLAINED = "cause-not-in-report"
@@ -99,6 +103,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     unless: Callable[[Case], object] | None
     #: Whether it is looked for only in a report whose messages no other fault explains.
     last_resort: bool
+    is_about_cuda: bool
 
     def matches(self, messages: str) -> bool:
         """Return whether the messages contain one of its patterns."""
@@ -145,6 +150,7 @@ def fault(
             only_without_gpu=only_without_gpu,
             unless=unless,
             last_resort=last_resort,
+            is_about_cuda=module in _ABOUT_CUDA,
         )
         _FAULTS.setdefault(module, []).append(registered)
         return detect
@@ -229,10 +235,13 @@ def _importance(finding: Diagnosis) -> tuple[int, int]:
 
 def _from_facts(case: Case, faults: list[Fault]) -> Iterator[_Found]:
     """Yield what the faults' detectors find."""
+    without_gpu = case
+    if case.has_amd_or_intel_gpu:
+        without_gpu = replace(case, machine=replace(case.machine, host=replace(case.host, gpus=())))
     for fault in faults:
         if fault.local_only and not case.machine.is_local:
             continue
-        for evidence in fault.detect(case):
+        for evidence in fault.detect(without_gpu if fault.is_about_cuda else case):
             yield _Found(fault, evidence)
 
 

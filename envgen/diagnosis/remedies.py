@@ -112,7 +112,7 @@ def index_options(case: Case) -> tuple[str, ...]:
 def _index_options_for(build: Build) -> tuple[str, ...]:
     if build.source == PYPI:
         return ()
-    return ("--index-url", f"{config.PYTORCH_INDEX}/{build.variant}")
+    return ("--index-url", config.index_of(build))
 
 
 def _envgen_command(case: Case, subcommand: str) -> str:

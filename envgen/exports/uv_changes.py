@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envgen.lockfiles.requirements import all_entries
+from envgen.lockfiles.requirements import LOCK_FILE, all_entries, linked_names
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
@@ -36,6 +36,14 @@ def added_to(lock: Lock) -> list[str]:
         if locked.name in libraries and names.isdisjoint(locked.dependents):
             added.append(locked.name)
     return list(dict.fromkeys(added))
+
+
+def runtime_of(lock: Lock) -> list[str]:
+    """Return AMD's or Intel's packages that lie beside torch. Under their names, PyPI has placeholders or nothing."""
+    if not lock.metadata.build.accelerator.is_amd_or_intel:
+        return []
+    family = load_matrix().family
+    return [name for name in linked_names(lock.files[LOCK_FILE]) if name not in family]
 
 
 def left_out_of(lock: Lock) -> list[str]:

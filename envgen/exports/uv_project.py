@@ -15,7 +15,7 @@ from tomlkit.items import Array
 
 from envgen.errors import BadInput
 from envgen.exports.common import GENERATED, marker_for
-from envgen.exports.uv_changes import added_to, left_out_of, limits_of
+from envgen.exports.uv_changes import added_to, left_out_of, limits_of, runtime_of
 from envgen.exports.uv_markers import (
     build_marker,
     elsewhere_marker,
@@ -53,7 +53,7 @@ def merged_into(pyproject: str, locks: Sequence[Lock]) -> str:
         _set_list(uv, "constraint-dependencies", constraints)
         if overrides != list(uv.get("override-dependencies", ())):
             _set_list(uv, "override-dependencies", overrides)
-        merge_sources(uv, sources_for(locks))
+        merge_sources(uv, sources_for(locks), locks)
     except (TOMLKitError, AttributeError, TypeError) as error:
         raise BadInput(f"The file is not a pyproject.toml that uv could read: {error}.", "Correct it.") from error
     return tomlkit.dumps(document)
@@ -92,9 +92,11 @@ def _version_conflicts(lock: Lock, allowed_pythons: SpecifierSet, requirements: 
 
 def _needed_dependencies(locks: Sequence[Lock]) -> list[str]:
     """Return what the project must depend on: the packages that have a source, and those that envgen has added."""
-    needed = ["torch", *sources_for(locks)]
+    runtimes = {name for lock in locks for name in runtime_of(lock)}
+    needed = ["torch", *(name for name in sources_for(locks) if name not in runtimes)]
     for lock in locks:
-        needed += [f"{line}; {marker_for(lock.metadata.build.platform)}" for line in added_to(lock)]
+        marker = marker_for(lock.metadata.build.platform)
+        needed += [f"{line}; {marker}" for line in (*runtime_of(lock), *added_to(lock))]
     return list(dict.fromkeys(needed))
 
 

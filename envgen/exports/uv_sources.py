@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tomlkit
@@ -53,7 +53,7 @@ def is_exported_source(name: str, source: Any) -> bool:
     return isinstance(source, list) and all(map(is_exported_option, source))
 
 
-def merge_sources(uv: Any, sources: UvSources) -> None:
+def merge_sources(uv: Any, sources: UvSources, locks: Sequence[Lock]) -> None:
     """Put the sources and their indexes into the `tool.uv` table, in place of an earlier export's."""
     for name, source in list(uv.get("sources", {}).items()):
         if name not in sources and is_exported_source(name, source):
@@ -64,7 +64,8 @@ def merge_sources(uv: Any, sources: UvSources) -> None:
         tables = [_inline_table(option) for option in options]
         uv.setdefault("sources", tomlkit.table())[name] = multiline_array(tables)
         needed_indexes |= {option["index"] for option in options if "index" in option}
-    _merge_indexes(uv, needed_indexes)
+    builds = {_INDEX_PREFIX + lock.metadata.build.variant: lock.metadata.build for lock in locks}
+    _merge_indexes(uv, {name: config.index_of(builds[name]) for name in needed_indexes})
 
 
 def multiline_array(items: Sequence[Any]) -> Any:
@@ -79,7 +80,7 @@ def _inline_table(values: dict[str, str]) -> Any:
     return table
 
 
-def _merge_indexes(uv: Any, needed: set[str]) -> None:
+def _merge_indexes(uv: Any, needed: Mapping[str, str]) -> None:
     """Add the needed indexes, and remove those of an earlier export that nothing refers to."""
     indexes = uv.get("index", tomlkit.aot())
     names = [index.get("name", "") for index in indexes]
@@ -89,10 +90,9 @@ def _merge_indexes(uv: Any, needed: set[str]) -> None:
         if name.startswith(_INDEX_PREFIX) and name not in referenced:
             del indexes[position]
 
-    for name in sorted(needed.difference(names)):
-        url = f"{config.PYTORCH_INDEX}/{name.removeprefix(_INDEX_PREFIX)}"
+    for name in sorted(needed.keys() - set(names)):
         # Explicit, because its copies of other packages are stale.
-        indexes.append({"name": name, "url": url, "explicit": True})
+        indexes.append({"name": name, "url": needed[name], "explicit": True})
     if needed and "index" not in uv:
         uv["index"] = indexes
 

@@ -7,11 +7,15 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from envgen.errors import BadInput
+from envgen.host.jetson import cuda_of_release
 from envgen.host.model import FORMAT, Detection, Gpu, Host, parse_platform
 from envgen.host.naming import needs_arm
-from envgen.host.reports import MachineReport, driver_fault, parse_report
+from envgen.host.other_gpus import deciding_gpus
+from envgen.host.other_reports import other_gpus_in
+from envgen.host.reports import MachineReport, driver_fault, parse_report, plain_lines
 from envgen.matrix.tables import Matrix
 from envgen.stored import check_format
 
@@ -39,15 +43,20 @@ def parse_host(
         return Detection(host)
 
     report = parse_report(text)
-    _check_gpu_count(report.gpus, origin)
-    if not (report.driver or report.cuda or report.gpus):
+    report = replace(report, cuda=cuda_of_release(text, matrix) or report.cuda)
+    others = [] if report.gpus else other_gpus_in("\n".join(plain_lines(text)), matrix)
+    _check_gpu_count(report.gpus or tuple(others), origin)
+    if not (report.driver or report.cuda or report.gpus or others):
         _check_report_without_gpu(report, text, origin)
     warnings = list(report.warnings)
     if platform is None:
         platform = _likely_platform(report, matrix, own_os)
         if report.os is None:
             warnings.append(f"{origin} names no system, so {platform} is assumed. {platform_advice}.")
-    return Detection(_from_report(report, platform), tuple(warnings))
+    host = _from_report(report, platform)
+    if others:
+        host = replace(host, gpus=deciding_gpus(others, host, matrix))
+    return Detection(host, tuple(warnings))
 
 
 def _check_gpu_count(gpus: tuple[Gpu, ...] | None, origin: str) -> None:
@@ -66,7 +75,9 @@ def _check_report_without_gpu(report: MachineReport, text: str, origin: str) -> 
             "Run plain `nvidia-smi` instead.",
         )
     if report.os is None:
-        raise BadInput(f"{origin} is not host JSON, nor output of nvidia-smi or collect_env.", _HOW_TO_DESCRIBE)
+        raise BadInput(
+            f"{origin} is not host JSON, nor output of nvidia-smi, rocminfo or collect_env.", _HOW_TO_DESCRIBE
+        )
 
 
 def _likely_platform(report: MachineReport, matrix: Matrix, own_os: str) -> str:

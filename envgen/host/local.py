@@ -7,10 +7,12 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from envgen.errors import DriverBroken, DriverMissing, DriverNotLoaded
-from envgen.host import system, vendors
+from envgen.errors import DriverMissing, DriverNotLoaded
+from envgen.host import system
 from envgen.host.driver import ask_driver
+from envgen.host.jetson import read_board
 from envgen.host.model import Detection, Host
+from envgen.host.other_gpus import BusFacts, detect_other_gpus, read_bus
 from envgen.host.reports import MachineReport
 from envgen.matrix.tables import load_matrix
 
@@ -20,20 +22,31 @@ class Surroundings(Struct, frozen=True):
 
     card: bool = False
     container: bool = False
-    jetson: bool = False
 
 
 def detect_local() -> Detection:
     """Detect this machine. Raises DriverBroken if it has an NVIDIA card that cannot be read."""
-    detection = read_machine(system.this_system(), ask_driver, _local_surroundings)
-    if detection.host.gpus:
+    host, matrix = system.this_system(), load_matrix()
+    board = read_board(host, matrix) if host.arch == "aarch64" else None
+    # Boards before JetPack 6 have no NVML.
+    if board and board.cuda:
+        return Detection(board)
+    detection = read_machine(host, ask_driver, _local_surroundings)
+    if board and not detection.host.gpus:
+        return Detection(board)
+    return with_other_gpus(detection, lambda: read_bus(host))
+
+
+def with_other_gpus(detection: Detection, get_facts: Callable[[], BusFacts]) -> Detection:
+    """Return the detection with AMD's or Intel's GPUs, unless it has one of NVIDIA's."""
+    if detection.host.gpus or detection.host.os == "macos":
         return detection
-    advice = [vendors.advice_for(vendor, detection.host, load_matrix()) for vendor in vendors.other_cards()]
-    return replace(detection, warnings=(*detection.warnings, *advice))
+    other = detect_other_gpus(detection.host, get_facts(), load_matrix())
+    return other if other.host.gpus else replace(detection, warnings=(*detection.warnings, *other.warnings))
 
 
 def _local_surroundings() -> Surroundings:
-    return Surroundings(card=system.has_nvidia_card(), container=system.in_container(), jetson=system.is_jetson())
+    return Surroundings(card=system.has_nvidia_card(), container=system.in_container())
 
 
 def read_machine(
@@ -65,11 +78,6 @@ def read_machine(
 
 def _explain_missing_gpu(host: Host, surroundings: Surroundings, driver_answers: bool) -> tuple[str, ...]:
     """Return the warnings for a machine that shows no GPU. Raises DriverBroken if it ought to show one."""
-    if surroundings.jetson:
-        raise DriverBroken(
-            "This is a Jetson board, and its driver cannot be read through NVML or nvidia-smi.",
-            'Name the board, as in --gpu "Jetson AGX Orin", or pass --accelerator cpu.',
-        )
     if host.wsl:
         return ("WSL gets its GPU from the Windows driver, and only in WSL 2. Install no Linux driver in it.",)
     if not surroundings.card:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import UNSET, Struct, UnsetType, to_builtins
 
+from envgen.accelerator import GFX, MAKERS, AcceleratorKind
 from envgen.errors import BadInput
 from envgen.versions import is_dotted
 
@@ -24,24 +26,43 @@ def _check_version(field: str, value: str | None, example: str, min_parts: int, 
 
 
 class Gpu(Struct, frozen=True, forbid_unknown_fields=True):
-    """An NVIDIA GPU. It has a name, a compute capability, or both."""
+    """A GPU. It has a name, or what decides its builds, or both."""
 
     name: str | None = None
     capability: str | None = None
     memory_mib: int | None = None
     #: Whether the card is partitioned, in which case a process sees one partition.
     mig: bool = False
+    #: An AMD GPU's target, such as gfx1100, and an Intel GPU's family. The first release refuses a host with either.
+    gfx: str | UnsetType = UNSET
+    family: str | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        if not (self.name or self.capability):
+        if self.gfx and not re.fullmatch(GFX, self.gfx):
+            raise BadInput(f"{self.gfx[:60]!r} is not a gfx target.", "Write it like gfx1100.")
+        if not (self.name or self.chip):
             raise BadInput("A GPU needs a name or a capability.", "`nvidia-smi -L` prints the names.")
         _check_version("compute capability", self.capability, "8.6", 2, 2)
 
+    @property
+    def chip(self) -> str | None:
+        """Its compute capability, its gfx target or its family."""
+        return self.capability or self.gfx or self.family or None
+
+    @property
+    def kind(self) -> AcceleratorKind:
+        """The kind of build that can use it."""
+        if self.gfx:
+            return AcceleratorKind.ROCM
+        return AcceleratorKind.XPU if self.family else AcceleratorKind.CUDA
+
     def __str__(self) -> str:
         if not self.name:
-            return f"GPU of capability {self.capability}"
+            return (
+                f"GPU of capability {self.capability}" if self.capability else f"{MAKERS[self.kind]} GPU ({self.chip})"
+            )
         name = self.name.removeprefix("NVIDIA ")
-        return f"{name} ({self.capability})" if self.capability else name
+        return f"{name} ({self.chip})" if self.chip else name
 
 
 class Host(Struct, frozen=True, forbid_unknown_fields=True):
@@ -85,6 +106,15 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
                 first.setdefault(gpu.capability, gpu)
         return [(gpu, capability) for capability, gpu in first.items()]
 
+    @property
+    def gpu_kind(self) -> AcceleratorKind | None:
+        """The kind of build that its GPUs need, or None if it is not known to have any."""
+        return self.gpus[0].kind if self.gpus else None
+
+    def gpus_for(self, kind: AcceleratorKind) -> list[Gpu]:
+        """One GPU of each chip that this kind of build can use."""
+        return list({gpu.chip: gpu for gpu in self.gpus or () if gpu.kind is kind}.values())
+
     def has_hardware_of(self, other: Host) -> bool:
         """Return whether this may be the same machine as `other`, before or after a change of driver or system."""
         if self.platform != other.platform or self._capabilities() != other._capabilities():
@@ -96,7 +126,7 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
     def _capabilities(self) -> set[str | None] | None:
         if self.gpus is None:
             return None
-        return {gpu.capability for gpu in self.gpus}
+        return {gpu.chip for gpu in self.gpus}
 
     def _detected_names(self) -> set[str | None]:
         """Return the GPUs' names, leaving out typed ones, which may be any part of the real name."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ AMD = "1002"
 INTEL = "8086"
 _DISPLAY_CLASS = "0x03"
 _ACCELERATOR_CLASS = "0x12"
-_WINDOWS_DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
+_WINDOWS_PCI_KEY = r"SYSTEM\CurrentControlSet\Services\pci\Enum"
 
 
 def this_system() -> Host:
@@ -61,15 +62,24 @@ def in_container() -> bool:
 
 def has_nvidia_card() -> bool:
     """Return whether the PCI bus has an NVIDIA display controller, with or without a driver."""
-    return has_card(NVIDIA)
-
-
-def has_card(vendor: str) -> bool:
-    """Return whether the PCI bus has a GPU of this vendor."""
     if sys.platform == "win32":
-        return _windows_has_card(vendor)
+        # A card without a driver has no class yet.
+        return any(vendor == NVIDIA for vendor, _ in _pci_ids_in(_windows_pci_list()))
+    return bool(pci_devices(NVIDIA))
+
+
+def amd_and_intel_ids(is_wsl: bool) -> list[tuple[str, str]]:
+    """Return the PCI vendor and device ids of AMD's and Intel's GPUs. Windows lists their other devices too."""
+    if sys.platform == "win32" or is_wsl:
+        listed = _pci_ids_in(_pci_list_from_wsl() if is_wsl else _windows_pci_list())
+        return [(vendor, device) for vendor, device in listed if vendor in (AMD, INTEL)]
     # AMD's cards for data centres have no display, and call themselves accelerators.
-    return bool(pci_devices(vendor) or (vendor == AMD and pci_devices(vendor, _ACCELERATOR_CLASS)))
+    kinds = ((AMD, _DISPLAY_CLASS), (AMD, _ACCELERATOR_CLASS), (INTEL, _DISPLAY_CLASS))
+    return [
+        (vendor, read_or_empty(device / "device").removeprefix("0x"))
+        for vendor, kind in kinds
+        for device in pci_devices(vendor, kind)
+    ]
 
 
 def pci_devices(vendor: str, kind: str = _DISPLAY_CLASS) -> list[Path]:
@@ -81,34 +91,29 @@ def pci_devices(vendor: str, kind: str = _DISPLAY_CLASS) -> list[Path]:
     return devices
 
 
-def _windows_has_card(vendor: str) -> bool:
-    """Return whether Windows' PCI driver lists a GPU of this vendor.
+def _pci_ids_in(text: str) -> list[tuple[str, str]]:
+    return re.findall(r"ven_([0-9a-f]{4})&dev_([0-9a-f]{4})", text.lower())
 
-    That list holds only devices that are present, unlike the Enum tree.
-    """
+
+def _windows_pci_list() -> str:
+    """Return the devices that Windows' PCI driver lists. They are those that are present, unlike the Enum tree's."""
     if sys.platform != "win32":
-        return False
+        return ""
     import winreg
 
-    with (
-        suppress(OSError),
-        winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"SYSTEM\CurrentControlSet\Services\pci\Enum") as key,
-    ):
-        for index in range(winreg.QueryInfoKey(key)[1]):
-            device = str(winreg.EnumValue(key, index)[1])
-            if f"ven_{vendor}" not in device.lower():
-                continue
-            # A card without a driver has no class yet. Intel and AMD also make much that is no GPU.
-            if vendor == NVIDIA:
-                return True
-            with (
-                suppress(OSError),
-                winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"SYSTEM\CurrentControlSet\Enum\{device}") as device_key,
-            ):
-                if str(winreg.QueryValueEx(device_key, "ClassGUID")[0]).lower() == _WINDOWS_DISPLAY_CLASS:
-                    return True
-    return False
+    with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _WINDOWS_PCI_KEY) as key:
+        return "\n".join(str(winreg.EnumValue(key, index)[1]) for index in range(winreg.QueryInfoKey(key)[1]))
+    return ""
 
 
-def is_jetson() -> bool:
-    return (ROOT / "etc/nv_tegra_release").exists()
+def _pci_list_from_wsl() -> str:
+    """Return the same list as Windows' own reg.exe prints it. WSL shows no PCI device itself."""
+    if not (ROOT / "dev/dxg").exists():
+        return ""
+    import subprocess
+
+    command = [str(ROOT / "mnt/c/Windows/System32/reg.exe"), "query", f"HKLM\\{_WINDOWS_PCI_KEY}"]
+    with suppress(OSError, subprocess.SubprocessError):
+        ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+        return ran.stdout.decode(errors="replace")
+    return ""

@@ -32,6 +32,7 @@ from envgen.locking.summary import announce_news, announce_notes
 from envgen.locking.update import LockUpdate
 from envgen.progress import Progress
 from envgen.project.locks import Lock
+from envgen.resolve.other_gpus import runtime_variables
 from envgen.session.machines import Machines
 from envgen.session.session import Session
 from envgen.system.files import rename
@@ -106,7 +107,7 @@ def install(
             )
         return Installed(destination.present, changed=False, touched=frozenset())
 
-    record = _new_record(session, lock, destination)
+    record = _new_record(session, lock, machines)
     if installed := _install_in_place(session, lock, record, destination, machines, inspection, installer):
         return installed
     refuse_if_in_use(destination.prefix, destination.policy.force)
@@ -133,7 +134,7 @@ def inspect(
 
     is_up_to_date = (
         _was_installed_from(present, lock)
-        and present.record.variables == variables_of(session.request, session.directory)
+        and present.record.variables == _variables(session, lock, machines)
         and installer.is_complete(lock, present.prefix)
         and _is_undamaged(drift, audit)
     )
@@ -184,7 +185,7 @@ def _is_undamaged(drift: Drift, audit: Audit) -> bool:
     return not (drift.swapped or drift.changed or audit.is_damaged or audit.forks)
 
 
-def _new_record(session: Session, lock: Lock, destination: Destination) -> EnvironmentRecord:
+def _new_record(session: Session, lock: Lock, machines: Machines) -> EnvironmentRecord:
     return EnvironmentRecord(
         name=session.directory.name,
         project=str(session.directory.path),
@@ -192,8 +193,15 @@ def _new_record(session: Session, lock: Lock, destination: Destination) -> Envir
         lock=lock.metadata,
         locked=packages_in(lock),
         fingerprints=fingerprints(lock),
-        variables=variables_of(session.request, session.directory),
+        variables=_variables(session, lock, machines),
     )
+
+
+def _variables(session: Session, lock: Lock, machines: Machines) -> dict[str, str]:
+    """Return what the GPU needs and then the request's own. A login node takes the GPU that the lock was made for."""
+    host = next((host for host in (*machines.own, *lock.metadata.hosts) if host.gpus), machines.own[0])
+    needed = runtime_variables(lock.metadata.build, host, session.matrix)
+    return {**needed, **variables_of(session.request, session.directory)}
 
 
 def _install_in_place(

@@ -11,7 +11,7 @@ from envgen.backends.protocol import Constrained, Locker, Unavailable
 from envgen.errors import FailureReason, LockFailed, NoBuild, SourceFailed
 from envgen.host.model import Host
 from envgen.locking.summary import download_advice, without_pytorch
-from envgen.matrix.builds import PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX, Build
+from envgen.matrix.builds import MAKERS_INDEXES, PYPI, PYTORCH_CHANNEL, Build
 from envgen.progress import Progress
 from envgen.project.locks import Lock
 from envgen.resolve.explain import explain
@@ -151,7 +151,7 @@ def _nothing_available(plan: Plan, skipped: Mapping[Build, Unavailable]) -> NotA
 
 def _remedy(plan: Plan, skipped: Collection[Build]) -> str:
     remedy = "Name a mirror or a directory that has it with --mirror (`envgen mirrors` finds one)"
-    if any(build.source in (PYTORCH_INDEX, PYTORCH_CHANNEL) for build in skipped):
+    if any(build.source in (*MAKERS_INDEXES, PYTORCH_CHANNEL) for build in skipped):
         remedy += "; or allow PyTorch's own index and channel, by leaving out --no-pytorch-index and "
         remedy += "ENVGEN_NO_PYTORCH_INDEX"
     remedy += "." + download_advice(explain(plan, plan.best))

@@ -21,7 +21,7 @@ from envgen.project.compatibility import lock_violations
 from envgen.project.locks import Lock, text_hash
 from envgen.resolve import rules
 from envgen.resolve.explain import driver_warnings
-from envgen.resolve.ranking import Evaluation, rank
+from envgen.resolve.ranking import Evaluation, rank, wanted_kind
 from envgen.resolve.refusal import closest_rejected
 from envgen.session.machines import Machines
 from envgen.session.planning import fresh_plans
@@ -144,7 +144,8 @@ def _unserved(session: Session, locks: Sequence[Lock], machine: _Machine) -> Ite
 
     remedy = _RELOCK if machine.is_saved else "Run `envgen update`, and commit the result."
     for_platform = [lock for lock in locks if lock.metadata.build.platform == host.platform]
-    usable = [lock for lock in for_platform if lock.metadata.build.accelerator.is_detectable or host.gpus == ()]
+    kind = wanted_kind(host, session.matrix)
+    usable = [lock for lock in for_platform if lock.metadata.build.accelerator.kind is kind or host.gpus == ()]
     failing = {}
     for lock in usable:
         if violations := lock_violations(lock.metadata, host, session.matrix):
@@ -155,7 +156,7 @@ def _unserved(session: Session, locks: Sequence[Lock], machine: _Machine) -> Ite
         for violation in nearest.violations:
             message = f"No lock runs on {name}: {failing[nearest].path.name} {violation.text}."
             yield Finding(violation.cause, "error", message, remedy)
-    elif for_platform and not usable:
+    elif for_platform and all(lock.metadata.build.accelerator.is_cpu for lock in for_platform) and not usable:
         yield Finding(rules.CPU_ONLY, "error", f"Only a CPU build is locked for {name} ({host}).", remedy)
     else:
         yield Finding("no-lock", "error", f"No lock fits {name} ({host}).", remedy)

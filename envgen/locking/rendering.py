@@ -10,10 +10,11 @@ from envgen.backends import toolkit
 from envgen.backends.protocol import GpuPackages, LockedFiles, Locker
 from envgen.host.model import Host
 from envgen.lockfiles.requirements import REQUEST_FILE
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import AMD_INDEX, Build
 from envgen.project.local_packages import dependencies_hash
 from envgen.project.locks import VERIFY_FILE, Lock, LockMetadata, request_hash, text_hash
 from envgen.resolve.explain import explain
+from envgen.resolve.other_gpus import targets_of
 from envgen.resolve.package_outlook import ptx_warnings
 from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan
@@ -78,7 +79,7 @@ def complete_draft(draft: Lock, locked: LockedFiles, also_for_cpu: bool) -> Lock
     metadata = replace(
         metadata,
         target=replace(metadata.target, warnings=(*metadata.target.warnings, *locked.warnings)),
-        build=_narrowed(metadata.build, locked),
+        build=_narrowed(metadata.build, locked, metadata.hosts),
         for_cpu=metadata.for_cpu or also_for_cpu,
         locked={name: text_hash(files[name]) for name in locked_names},
         rendered=rendered,
@@ -110,10 +111,13 @@ def _with_packages(target: Target, plan: Plan, packages: GpuPackages) -> Target:
     )
 
 
-def _narrowed(build: Build, locked: LockedFiles) -> Build:
+def _narrowed(build: Build, locked: LockedFiles, hosts: Sequence[Host]) -> Build:
     """Return the build with the system and the GPUs that all the locked packages support."""
     if locked.system and build.os == "linux":
         build = replace(build, glibc=max(build.glibc or "0", locked.system, key=version_tuple))
     elif locked.system and build.os == "macos":
         build = replace(build, macos=max(build.macos or "0", locked.system, key=version_tuple))
+    if build.source == AMD_INDEX:
+        # The lock has the kernels of these targets alone.
+        build = replace(build, gfx=tuple(targets_of(hosts)) or build.gfx)
     return replace(build, sass=locked.sass or build.sass)

@@ -20,7 +20,7 @@ from envgen.resolve.constraints import Constraints
 from envgen.resolve.explain import warnings_for
 from envgen.resolve.package_outlook import ptx_warnings
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Preferences, rank, wants_cuda
+from envgen.resolve.ranking import Preferences, rank, wants_gpu
 from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.text import join_words
@@ -94,11 +94,11 @@ def explain_lock(lock: Lock, host: Host, constraints: Constraints, matrix: Matri
     metadata, build = lock.metadata, lock.metadata.build
     # A lock that CPUs and GPUs share has the packages for the GPUs.
     is_made_for_cpu = metadata.for_cpu and not metadata.uses_cuda
-    is_used_as_made = constraints.variant == CPU or wants_cuda(host, matrix) != is_made_for_cpu
+    is_used_as_made = constraints.variant == CPU or wants_gpu(host, matrix) != is_made_for_cpu
     if host in metadata.hosts and is_used_as_made:
         return Selection(lock, metadata.target)
 
-    needs_detected_gpu = build.accelerator.is_detectable
+    needs_detected_gpu = not build.accelerator.is_cpu
     reason = f"The lock {lock.path.name} fits this machine."
     if needs_detected_gpu and host.gpus == () and not is_made_for_cpu:
         made_for = next((other for other in metadata.hosts if other.gpus != ()), metadata.hosts[0])
@@ -137,10 +137,14 @@ def _has_right_accelerator(metadata: LockMetadata, host: Host, constraints: Cons
     if constraints.variant == CPU:
         return metadata.for_cpu
     if constraints.variant:
-        return metadata.build.variant == constraints.variant and not metadata.is_cpu_only
+        return metadata.build.is_variant(constraints.variant) and not metadata.is_cpu_only
     if metadata.build.accelerator.is_cpu or metadata.is_cpu_only:
-        return not wants_cuda(host, matrix)
-    return metadata.build.accelerator.is_detectable
+        return not wants_gpu(host, matrix)
+    kind = metadata.build.accelerator.kind
+    if host.gpus:
+        return kind is host.gpu_kind
+    # A login node takes the lock of its cluster's GPUs.
+    return metadata.build.accelerator.is_cuda or any(made_for.gpu_kind is kind for made_for in metadata.hosts)
 
 
 def _stale_error(session: Session, outdated: Lock | None, host: Host) -> Stale:

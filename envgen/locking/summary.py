@@ -9,7 +9,15 @@ from msgspec.structs import replace
 
 from envgen.locking.policy import LockNote, NoteKind
 from envgen.locking.select import Selection
-from envgen.matrix.builds import CONDA_FORGE, PYPI, PYTORCH_CHANNEL, PYTORCH_INDEX
+from envgen.matrix.builds import (
+    AMD_INDEX,
+    CONDA_FORGE,
+    JETSON_INDEX,
+    MAKERS_INDEXES,
+    PYPI,
+    PYTORCH_CHANNEL,
+    PYTORCH_INDEX,
+)
 from envgen.progress import Progress
 from envgen.project.locks import LockMetadata
 from envgen.resolve.plan import Plan, with_stand_ins
@@ -18,7 +26,13 @@ from envgen.session.session import Session
 from envgen.sources import config
 from envgen.text import join_words, size_text
 
-_PUBLISHERS = {PYPI: "PyPI", PYTORCH_INDEX: "PyTorch's index", PYTORCH_CHANNEL: "the pytorch channel"}
+_PUBLISHERS = {
+    PYPI: "PyPI",
+    PYTORCH_INDEX: "PyTorch's index",
+    PYTORCH_CHANNEL: "the pytorch channel",
+    AMD_INDEX: "AMD's index",
+    JETSON_INDEX: "NVIDIA's index for Jetson",
+}
 _PIN = re.compile(r"([\w-]+)(?:==| )(\d[\w.]*)")
 _PROVISIONAL = "This plan is provisional: the other packages may need an older torch, which `envgen lock` finds out."
 
@@ -85,7 +99,7 @@ def offline_caveats(session: Session, plan: Plan, all_plans: Sequence[Plan]) -> 
     if len({other.ranked[0].torch for other in all_plans}) > 1:
         hosts = join_words(map(str, plan.hosts))
         caveats.append(f"No one torch release serves all the machines; this is for {hosts}.")
-    needs_pytorch = plan.ranked[0].source in (PYTORCH_INDEX, PYTORCH_CHANNEL)
+    needs_pytorch = plan.ranked[0].source in (*MAKERS_INDEXES, PYTORCH_CHANNEL)
     if needs_pytorch and not config.pytorch_index_allowed(session.sources.no_pytorch_index):
         outcome = without_pytorch(with_stand_ins(plan) if plan.is_for_cpu else plan)
         caveats.append(

@@ -44,6 +44,12 @@ def ensure_locks(session: Session, locker: Locker, machines: Machines, policy: L
     protected = _locks_of_saved_hosts(session, existing) if session.accelerator else None
     decision = decide(existing, session.request, machines.everyone, policy, protected)
 
+    is_open = not session.request.as_of and _needs_new_plan(session, decision, machines, policy)
+    if is_open and (selector := locker.wheel_sources()):
+        from envgen.locking.discovery import with_new_builds
+
+        session = with_new_builds(session, selector, machines.everyone)
+
     relocker = Relocker(session, locker, decision, policy)
     relocker.renew(decision.to_renew, machines.everyone)
     if policy.lazy and all(map(relocker.lock_for, machines.own)):
@@ -63,6 +69,15 @@ def ensure_locks(session: Session, locker: Locker, machines: Machines, policy: L
         old=[*decision.outdated, *replaced, *pruned, *superseded_drafts(existing, machines.everyone)],
         notes=notes,
     )
+
+
+def _needs_new_plan(session: Session, decision: Decision, machines: Machines, policy: LockPolicy) -> bool:
+    """Return whether the best build is to be chosen for some machine. A renewed lock keeps its release."""
+    hosts = machines.own if policy.lazy else machines.everyone
+    has_new_pin = any(
+        not session.check_request().torch.contains(lock.metadata.build.torch) for lock in decision.outdated
+    )
+    return policy.replan or has_new_pin or not all(lock_for(session, decision.earlier, host) for host in hosts)
 
 
 def committed_locks(session: Session, hosts: Sequence[Host]) -> LockUpdate:

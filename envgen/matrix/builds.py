@@ -15,11 +15,16 @@ PYPI = "pypi"
 PYTORCH_INDEX = "pytorch-index"
 PYTORCH_CHANNEL = "pytorch-channel"
 CONDA_FORGE = "conda-forge"
-WHEEL_SOURCES = (PYPI, PYTORCH_INDEX)
+AMD_INDEX = "amd-index"
+JETSON_INDEX = "jetson-index"
+#: The indexes of wheels that a plain `pip install` does not ask.
+MAKERS_INDEXES = (PYTORCH_INDEX, AMD_INDEX, JETSON_INDEX)
+WHEEL_SOURCES = (PYPI, *MAKERS_INDEXES)
 CONDA_SOURCES = (CONDA_FORGE, PYTORCH_CHANNEL)
 #: Anaconda's channel, which has terms of service.
 DEFAULTS = "defaults"
 CPU = "cpu"
+ANY_ROCM = "rocm"
 TRITON = "triton"
 #: The name under which Triton is published for Windows.
 TRITON_WINDOWS = "triton-windows"
@@ -44,6 +49,8 @@ class Build(Struct, frozen=True, omit_defaults=True):
     #: Compute capabilities with compiled kernels, and those with PTX alone.
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
+    #: For ROCm, the targets that it is compiled for.
+    gfx: tuple[str, ...] = ()
     glibc: str | None = None
     macos: str | None = None
     confidence: str = "sourced"
@@ -56,6 +63,10 @@ class Build(Struct, frozen=True, omit_defaults=True):
     def cuda(self) -> str | None:
         """The version of CUDA, if any. To tell a GPU build from a CPU build, ask `accelerator`."""
         return self.accelerator.cuda_version
+
+    def is_variant(self, variant: str) -> bool:
+        """Return whether it is of this variant. A plain `rocm` stands for any version."""
+        return variant == self.variant or (variant == ANY_ROCM and self.accelerator.is_rocm)
 
     @property
     def os(self) -> str:

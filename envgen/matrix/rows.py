@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from envgen.accelerator import parse_accelerator
+from envgen.accelerator import GFX, Accelerator, parse_accelerator
 from envgen.matrix import package_needs
 from envgen.matrix.builds import PYPI, Build
 from envgen.versions import version_tuple
@@ -47,9 +47,9 @@ COLUMNS = {
         "torch": _RELEASE,
         "variant": VARIANT,
         "platform": _PLATFORM,
-        "source": "pypi|pytorch-index|pytorch-channel|conda-forge",
+        "source": "pypi|pytorch-index|amd-index|jetson-index|pytorch-channel|conda-forge",
         "tagged": "yes|no",
-        "sass": _list_of(_PAIR),
+        "sass": f"{_list_of(_PAIR)}|{_list_of(GFX)}",
         "ptx": _list_of(_PAIR),
         "python_min": _PAIR,
         "python_max": _PAIR,
@@ -126,9 +126,15 @@ def _row_problem(table: str, row: Row) -> str | None:
     for column, pattern in columns.items():
         if not re.fullmatch(pattern, row[column]):
             return f"a row of {table} has the {column} {row[column][:40]!r}"
-    if table == "builds" and parse_accelerator(row["variant"]).is_cuda != bool(row["sass"]):
+    if table == "builds" and not _suits_variant(row["sass"], parse_accelerator(row["variant"])):
         return f"the GPU architectures of {row['torch']}+{row['variant']} do not suit its variant"
     return None
+
+
+def _suits_variant(architectures: str, accelerator: Accelerator) -> bool:
+    if accelerator.is_cuda:
+        return architectures[:1].isdecimal()
+    return not architectures or (accelerator.is_rocm and architectures.startswith("gfx"))
 
 
 def merge_tables(
@@ -161,14 +167,17 @@ def _merge_rows(table: str, old_rows: list[Row], new_rows: Sequence[Row], replac
         if key not in positions:
             rows.append(row)
         elif replacing:
-            rows[positions[key]] = row
+            # An overlay of the first release has ROCm builds without their targets.
+            lacks_targets = table == "builds" and row["variant"].startswith("rocm") and not row["sass"]
+            rows[positions[key]] = {**row, "sass": rows[positions[key]]["sass"]} if lacks_targets else row
 
     version_column = _KEYS[table][0]
     return sorted(rows, key=lambda row: version_tuple(row[version_column]))
 
 
 def build_of(row: Row) -> Build:
-    """Return the build that a row of builds.csv describes."""
+    """Return the build that a row of builds.csv describes. For ROCm, its `sass` column has the gfx targets."""
+    is_rocm = row["variant"].startswith("rocm")
     return Build(
         torch=row["torch"],
         variant=row["variant"],
@@ -177,7 +186,8 @@ def build_of(row: Row) -> Build:
         python_min=row["python_min"],
         python_max=row["python_max"],
         tagged=row["tagged"] == "yes",
-        sass=tuple(row["sass"].split()),
+        sass=() if is_rocm else tuple(row["sass"].split()),
+        gfx=tuple(row["sass"].split()) if is_rocm else (),
         ptx=tuple(row["ptx"].split()),
         glibc=row["glibc"] or None,
         macos=row["macos"] or None,
@@ -193,7 +203,7 @@ def build_row(build: Build, evidence: str, assumed: Iterable[str] = ()) -> Row:
         "platform": build.platform,
         "source": build.source,
         "tagged": "yes" if build.tagged else "no",
-        "sass": " ".join(build.sass),
+        "sass": " ".join(build.sass or build.gfx),
         "ptx": " ".join(build.ptx),
         "python_min": build.python_min,
         "python_max": build.python_max,

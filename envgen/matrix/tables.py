@@ -26,6 +26,7 @@ from envgen.matrix.builds import (
 )
 from envgen.matrix.conditions import Condition
 from envgen.matrix.gpus import Architecture, Catalogue, Chips, Model
+from envgen.matrix.other_gpus import AmdCard, GfxGap, GfxOverride, IntelCard, JetPack
 from envgen.matrix.overlay import overlay_file, read_overlay
 from envgen.matrix.packages import (
     ApiChange,
@@ -221,6 +222,26 @@ class Matrix:
             if chips.first <= device <= chips.last:
                 return chips
         return None
+
+    @cached_property
+    def amd_cards(self) -> list[AmdCard]:
+        return self._parse_rows(AmdCard, "amd-gpus")
+
+    @cached_property
+    def intel_cards(self) -> list[IntelCard]:
+        return self._parse_rows(IntelCard, "intel-gpus")
+
+    @cached_property
+    def gfx_gaps(self) -> list[GfxGap]:
+        return self._parse_rows(GfxGap, "gfx-gaps")
+
+    @cached_property
+    def gfx_overrides(self) -> list[GfxOverride]:
+        return self._parse_rows(GfxOverride, "gfx-overrides")
+
+    @cached_property
+    def jetpacks(self) -> list[JetPack]:
+        return self._parse_rows(JetPack, "jetpacks")
 
     @cached_property
     def recipes(self) -> list[Recipe]:

@@ -6,7 +6,7 @@ import re
 
 from envgen.diagnosis import remedies
 from envgen.diagnosis.case import Case
-from envgen.host.conda import find_conda
+from envgen.host import conda
 from envgen.lockfiles.requirements import LOCK_FILE, LockedRequirement, path_of
 from envgen.mending.swap import Swap
 from envgen.project.locks import Lock
@@ -15,9 +15,9 @@ from envgen.project.locks import Lock
 def plain_commands(case: Case, swap: Swap, lock: Lock) -> list[str]:
     commands = []
     if swap.conda_removed:
-        conda = find_conda()
+        tool = conda.find_conda()
         words = ["remove", "--force", "--yes", "--prefix", str(case.env.prefix), *swap.conda_removed]
-        commands.append(remedies.command(case, conda.command if conda else "conda", *words))
+        commands.append(remedies.command(case, tool.command if tool else "conda", *words))
     # pip takes another build of the same release for the installed one.
     replaced = [entry.name for entry in swap.arriving if _has_same_release(entry, case)]
     if names := [name for name in (*replaced, *swap.removed) if not remedies.is_from_conda(case, name)]:

@@ -28,6 +28,7 @@ from envgen.mending.swap import Swap, plan_swap
 from envgen.progress import Progress
 from envgen.project.layout import DEFAULT_DIR, EnvironmentDir
 from envgen.project.locks import LockMetadata
+from envgen.resolve.other_gpus import runtime_variables
 from envgen.resolve.packages import parse_package
 from envgen.resolve.request import Request
 from envgen.session.loading import SessionInputs, apply_defaults
@@ -64,6 +65,9 @@ def mend(case: Case, inputs: SessionInputs, policy: MendPolicy, progress: Progre
             commands = tuple(plain_commands(case, swap, solved.selection.lock))
             result = replace(result, changed=True, changes=_changes(case, swap), commands=commands)
             _announce(site, solved, swap, result, progress)
+        for name, value in runtime_variables(expected.build, case.host, case.matrix).items():
+            if os.environ.get(name) != value:
+                progress.warn(f"This build needs {name}={value}. Set it in your shell's profile.")
         if policy.dry_run:
             return result
 
@@ -148,6 +152,7 @@ def _verify(
     progress.working("Verifying")
     machine = machine_to_check(expected, case.host if case.machine.is_local else None, case.matrix, progress)
     variables = conda.environ(site.root) if case.env.conda else dict(os.environ)
+    variables |= runtime_variables(expected.build, case.host, case.matrix)
     # Bytecode of the packages that stay would outlast a rollback.
     variables["PYTHONDONTWRITEBYTECODE"] = "1"
     verification = run_script(site.python, variables, expected, machine, progress, checks.smoke, isolated=False)

@@ -50,10 +50,12 @@ def torch_can_stay(case: Case, session: Session, cure: Cure) -> bool:
     if build is None or cure.torch or "torch" in cure.remove:
         return False
     constraints = session.constraints(host)
-    if not constraints.torch.contains(build.torch) or constraints.variant not in (None, build.variant):
+    if not constraints.torch.contains(build.torch) or not build.is_variant(constraints.variant or build.variant):
         return False
     if build.accelerator.is_cpu:
         return not host.gpus or constraints.variant == build.variant
+    if host.gpus and build.accelerator.kind is not host.gpu_kind:
+        return constraints.variant is not None
     return not host.gpus or not rules.violations(build, host, session.matrix)
 
 

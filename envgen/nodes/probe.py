@@ -25,8 +25,9 @@ from msgspec import Struct
 from envgen.errors import NodeUnreachable, redact
 from envgen.host import driver
 from envgen.host.libraries import nvml_fallbacks
-from envgen.host.local import Surroundings, read_machine
+from envgen.host.local import Surroundings, read_machine, with_other_gpus
 from envgen.host.model import Detection
+from envgen.host.other_gpus import BusFacts
 from envgen.host.system import system_from
 from envgen.nodes.model import Node
 from envgen.progress import Progress
@@ -63,15 +64,17 @@ class NodeFacts(Struct, frozen=True):
     seen: tuple[str, ...]
     card: bool = False
     libc: str | None = None
+    bus: BusFacts = BusFacts()
 
     def detect(self) -> Detection:
         """Return the node as a host. Raises DriverBroken, as detecting this machine does."""
         answers = dict(zip(driver.SMI_QUERIES, self.smi, strict=False))
-        return read_machine(
+        detection = read_machine(
             system_from(self.platform, self.libc, self.kernel),
             lambda: driver.read_driver(self.nvml, answers.get),
             lambda: Surroundings(card=self.card),
         )
+        return with_other_gpus(detection, lambda: self.bus)
 
 
 class RemoteJob(Struct, frozen=True):

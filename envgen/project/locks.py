@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from envgen.accelerator import GFX
 from envgen.errors import BadInput
 from envgen.host.model import Host, parse_platform
 from envgen.matrix.builds import Build
@@ -93,7 +95,7 @@ class LockMetadata(Struct, frozen=True, kw_only=True):
     @property
     def serves_gpu(self) -> bool:
         """Whether its packages are for a GPU. A lock of the first release shows that only by `for_cpu`."""
-        return self.uses_cuda or (self.build.accelerator.is_cuda and not self.for_cpu)
+        return self.uses_cuda or not (self.build.accelerator.is_cpu or self.for_cpu)
 
     @property
     def is_cpu_only(self) -> bool:
@@ -225,6 +227,8 @@ def _check_values(metadata: LockMetadata) -> None:
         raise ValueError("it names an unknown platform")
     if build.cuda and not build.sass:
         raise ValueError("it names no GPU")
+    if not all(re.fullmatch(GFX, target) for target in build.gfx):
+        raise ValueError("it names an unknown kind of gfx target")
     if not all(map(_is_valid, metadata.package_needs)):
         raise ValueError("a package's GPU architecture or CUDA version is not a dotted number")
     if not all(_is_plain_file_name(file) for files in metadata.preload.values() for file in files):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from envgen.host.model import Gpu, Host
 from envgen.matrix.builds import Build
 from envgen.matrix.tables import Matrix
-from envgen.resolve.rules import has_jetson
+from envgen.resolve.rules import driver_violations, has_jetson
 from envgen.versions import at_least, is_dotted, version_tuple
 
 
@@ -45,10 +47,22 @@ def first_driver(host: Host, matrix: Matrix) -> tuple[str, Gpu] | None:
     return max(starts, key=lambda start: version_tuple(start[0]), default=None)
 
 
+def jetpack_advice(build: Build, host: Host, matrix: Matrix) -> str | None:
+    """Name the first JetPack that runs the build on the board, if any. Its driver cannot be upgraded alone."""
+    capabilities = {capability for _, capability in host.known_gpus}
+    for row in matrix.jetpacks:
+        upgraded = replace(host, driver=None, cuda=row.cuda)
+        if capabilities <= set(row.capabilities.split()) and not any(driver_violations(build, upgraded, matrix)):
+            return f"JetPack {row.jetpack}"
+    return None
+
+
 def driver_advice(build: Build, host: Host, matrix: Matrix) -> str | None:
     """Describe the driver to install for the build, or return None if none runs it on these GPUs."""
+    if has_jetson(host, matrix):
+        return jetpack_advice(build, host, matrix)
     needs = matrix.driver_needs(build.cuda or "", host.driver_os)
-    if needs is None or has_jetson(host, matrix):
+    if needs is None:
         return None
     first = first_driver(host, matrix)
     first_branch = first[0] if first else "0"

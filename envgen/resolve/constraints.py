@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
+from envgen.accelerator import MAKERS, AcceleratorKind
 from envgen.errors import BadInput
 from envgen.matrix.tables import Matrix
 from envgen.resolve import frameworks
@@ -23,7 +24,7 @@ from envgen.resolve.request_values import (
     parse_variant,
     parse_version_range,
 )
-from envgen.resolve.substitutes import Substitute, cpu_substitutes
+from envgen.resolve.substitutes import Substitute, cpu_substitutes, substitutes_without_cuda
 from envgen.resolve.triton import with_windows_triton
 from envgen.text import join_words
 
@@ -64,6 +65,7 @@ class Constraints(Struct, frozen=True):
     on_cpu: frozenset[str] = frozenset()
     #: Whether they are for the CPU, even where a CUDA build of torch stands in.
     is_for_cpu: bool = False
+    #: What takes the place of the packages that need CUDA, where it is not used.
     cpu_substitutes: tuple[Substitute, ...] = ()
 
 
@@ -130,16 +132,23 @@ def parse_request(request: Request, platform: str, matrix: Matrix) -> Constraint
 
 def for_cpu(constraints: Constraints, matrix: Matrix) -> Constraints:
     """Return the constraints for a machine that does not use a GPU, without the packages that need one."""
+    return replace(
+        _with_substitutes(constraints, cpu_substitutes(constraints.packages, matrix), matrix), is_for_cpu=True
+    )
+
+
+def for_other_gpu(constraints: Constraints, kind: AcceleratorKind, matrix: Matrix) -> Constraints:
+    """Return the constraints for a build for AMD's or Intel's GPUs, without the packages that need CUDA."""
+    return _with_substitutes(constraints, substitutes_without_cuda(constraints.packages, MAKERS[kind], matrix), matrix)
+
+
+def _with_substitutes(constraints: Constraints, offered: Iterable[Substitute], matrix: Matrix) -> Constraints:
     substitutes = tuple(
-        substitute
-        for substitute in cpu_substitutes(constraints.packages, matrix)
-        if substitute.text or substitute.requested.name not in constraints.on_cpu
+        substitute for substitute in offered if substitute.text or substitute.requested.name not in constraints.on_cpu
     )
     gone = {extension_named(substitute.requested.name or "", matrix) for substitute in substitutes}
     extensions = {name: specifier for name, specifier in constraints.extensions.items() if name not in gone}
-    return replace(
-        constraints, extensions=extensions, frameworks=(), known=(), is_for_cpu=True, cpu_substitutes=substitutes
-    )
+    return replace(constraints, extensions=extensions, frameworks=(), known=(), cpu_substitutes=substitutes)
 
 
 def _must_get_gpu_build(package: UserRequirement, request: Request, matrix: Matrix) -> bool:

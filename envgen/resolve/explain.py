@@ -7,13 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from envgen.accelerator import MAKERS
 from envgen.host.model import Host
 from envgen.matrix.builds import CONDA_SOURCES, DEFAULTS, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
-from envgen.resolve.advice import branch_of, driver_advice, first_driver, last_driver
+from envgen.resolve.advice import branch_of, driver_advice, first_driver, jetpack_advice, last_driver
 from envgen.resolve.nearest import nearest
 from envgen.resolve.nearest_search import fully_supports
+from envgen.resolve.other_gpus import usable_targets
 from envgen.resolve.plan import Plan
 from envgen.resolve.ranking import Candidate, is_for_cpu
 from envgen.resolve.reasons import reasons_for
@@ -77,13 +79,16 @@ def _warnings(plan: Plan, host: Host, build: Build) -> Iterator[str]:
     yield from _toolkit_warnings(plan, build)
     if is_for_cpu(host, plan.constraints, plan.matrix):
         yield from _cpu_warnings(plan, host, build)
+    elif host.gpu_kind and host.gpu_kind is not build.accelerator.kind:
+        yield f"The {build.variant} build cannot use this machine's {MAKERS[host.gpu_kind]} GPU."
     elif build.accelerator.is_cuda:
         yield from _gpu_warnings(plan, host, build)
         yield from _driver_support_warnings(build, host, plan.matrix)
         yield from (warning.text for warning in driver_warnings(host, plan.matrix))
         yield from _suggest_full_support(plan, host, build)
-    else:
-        yield f"Whether the GPU fits the {build.variant} build is not checked; only NVIDIA's are."
+    elif not host.gpus:
+        targets = f"; this build has kernels for {join_words(usable_targets(build, plan.matrix))}" if build.gfx else ""
+        yield f"Whether the GPU fits the {build.variant} build is not checked{targets}. --gpu checks a card."
 
 
 def _system_warnings(plan: Plan, host: Host, build: Build) -> Iterator[str]:
@@ -146,7 +151,10 @@ def _supported_capabilities(plan: Plan, host: Host, build: Build) -> list[str]:
 
 
 def _driver_support_warnings(build: Build, host: Host, matrix: Matrix) -> Iterator[str]:
-    if not (host.driver or host.cuda):
+    if rules.has_jetson(host, matrix) and not host.cuda:
+        needed = jetpack_advice(build, host, matrix) or "one with its CUDA"
+        yield f'The board\'s JetPack is unknown, and this build needs {needed}. Name it, as in --driver "JetPack 6.2".'
+    elif not (host.driver or host.cuda):
         if driver := driver_advice(build, host, matrix):
             yield f"The driver is unknown; for this build, install {driver}."
         else:

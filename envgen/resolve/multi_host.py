@@ -7,10 +7,11 @@ from itertools import chain, combinations
 
 from msgspec.structs import replace
 
+from envgen.accelerator import AcceleratorKind
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
 from envgen.resolve.plan import Plan, resolve
-from envgen.resolve.ranking import wants_cuda
+from envgen.resolve.ranking import wanted_kind
 from envgen.resolve.reasons import why_skipped
 from envgen.versions import version_tuple
 
@@ -18,10 +19,10 @@ from envgen.versions import version_tuple
 def group_hosts(plans: Sequence[Plan]) -> list[Plan]:
     """Merge a plan for each host into a plan for each build, in the order of their first hosts."""
     plans = _align_releases(plans)
-    compatible: dict[tuple[str, bool, str], list[Plan]] = {}
+    compatible: dict[tuple[str, AcceleratorKind, str], list[Plan]] = {}
     for plan in plans:
         host = plan.hosts[0]
-        key = host.platform, wants_cuda(host, plan.matrix), plan.ranked[0].torch
+        key = host.platform, wanted_kind(host, plan.matrix), plan.ranked[0].torch
         compatible.setdefault(key, []).append(plan)
 
     groups = []
@@ -95,7 +96,12 @@ def _replan(plan: Plan, hosts: Sequence[Host], preferred_release: str | None) ->
 
 def _safe_releases(plan: Plan) -> set[str]:
     """Return the releases that have a build which runs without a hazard."""
-    return {build.torch for build in plan.ranked if not plan.hazards(build)}
+    return {build.torch for build in plan.ranked if not plan.hazards(build) and _is_as_direct(build, plan)}
+
+
+def _is_as_direct(build: Build, plan: Plan) -> bool:
+    """Return whether the build needs no override, or else the best one does too."""
+    return not plan.needs_override(build) or plan.needs_override(plan.ranked[0])
 
 
 def _fewest_groups(plans: Sequence[Plan]) -> list[list[Plan]]:
@@ -111,7 +117,7 @@ def _acceptable_builds(plan: Plan) -> list[Build]:
     """Return the builds of the best release, without taking on a hazard, best first."""
     best = plan.ranked[0]
     has_hazard = bool(plan.hazards(best))
-    same_release = [build for build in plan.ranked if build.torch == best.torch]
+    same_release = [build for build in plan.ranked if build.torch == best.torch and _is_as_direct(build, plan)]
     return [build for build in same_release if bool(plan.hazards(build)) == has_hazard]
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from envgen.host.model import Host
+from envgen.matrix.builds import ANY_ROCM
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import Matrix
 from envgen.resolve.constraints import Constraints
@@ -90,11 +91,12 @@ def suggest_nearest(hosts: Sequence[Host], constraints: Constraints, matrix: Mat
 def apply_move(request: Request, move: Move, matrix: Matrix) -> tuple[Request, list[str]]:
     """Return the request rewritten for the move's build, and a description of each change."""
     changes = []
+    accelerator = ANY_ROCM if move.build.accelerator.is_rocm else AUTO
     if not move.same_release:
         verb = "becomes" if move.torch else "is pinned to"
         changes.append(f"torch {verb} {move.build.torch}")
     if move.accelerator:
-        changes.append(f"the accelerator becomes {AUTO}")
+        changes.append(f"the accelerator becomes {accelerator}")
 
     packages = []
     for package in map(parse_package, request.packages):
@@ -113,7 +115,7 @@ def apply_move(request: Request, move: Move, matrix: Matrix) -> tuple[Request, l
         request,
         torch=request.torch if _keeps_torch_pin(move) else move.build.torch,
         python=move.python or request.python,
-        accelerator=AUTO if move.accelerator else request.accelerator,
+        accelerator=accelerator if move.accelerator else request.accelerator,
         packages=tuple(dict.fromkeys(packages)),
     )
     return rewritten, changes

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
+from envgen.accelerator import parse_accelerator
 from envgen.host.model import Host
-from envgen.matrix.builds import CPU, Build
+from envgen.matrix.builds import ANY_ROCM, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import pythons, rules
 from envgen.resolve.constraints import Constraints
@@ -78,7 +79,9 @@ def _relaxations(constraints: Constraints) -> list[Constraints]:
     The Python is freed first, then the pins, the variant and the release. Extensions go last.
     """
     any_version = SpecifierSet()
-    variant = CPU if constraints.variant == CPU else None
+    # A variant is freed within its kind: nobody who asks for ROCm can use CUDA.
+    accelerator = parse_accelerator(constraints.variant or "")
+    variant = ANY_ROCM if accelerator.is_rocm else None if accelerator.is_cuda else constraints.variant
 
     any_python = replace(constraints, pythons=None, python_patch=None)
     unpinned = replace(
@@ -132,7 +135,7 @@ def _move_to(
     return Move(
         build=build,
         torch=None if build.torch in releases else build.torch,
-        accelerator=None if constraints.variant in (None, build.variant) else build.variant,
+        accelerator=None if build.is_variant(constraints.variant or build.variant) else build.variant,
         python=python,
         unpinned=tuple(name for name in conflicting if name in kept),
         left_out=tuple(name for name in conflicting if name not in kept),

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from envgen.accelerator import AcceleratorKind
 from envgen.host.model import Host
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import JETSON_INDEX, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.other_gpus import needed_override
 from envgen.resolve.ranking import evaluate
 
 
@@ -21,7 +23,7 @@ class Cell(Struct, frozen=True):
     runs: bool
     #: Why it does not run.
     causes: tuple[str, ...]
-    #: Why it is second best: `known-bad`, `predates-gpu` or `minor-version`.
+    #: Why it is second best: `known-bad`, `override`, `predates-gpu` or `minor-version`.
     caveats: tuple[str, ...]
 
 
@@ -29,7 +31,9 @@ def overview(host: Host, constraints: Constraints, matrix: Matrix) -> list[Cell]
     """Return a cell for each release and variant that the request's sources and pin allow."""
     cells: dict[tuple[str, str], Cell] = {}
     for build in matrix.builds(host.platform):
-        if not _is_shown(build, constraints):
+        if not _is_shown(build, host, constraints) or (
+            build.source == JETSON_INDEX and not rules.has_jetson(host, matrix)
+        ):
             continue
         key = build.torch, build.variant
         # Several sources may have the variant; it runs if one of them does.
@@ -38,9 +42,9 @@ def overview(host: Host, constraints: Constraints, matrix: Matrix) -> list[Cell]
     return list(cells.values())
 
 
-def _is_shown(build: Build, constraints: Constraints) -> bool:
-    accelerator = build.accelerator
-    if not (accelerator.is_cpu or accelerator.is_detectable or build.variant == constraints.variant):
+def _is_shown(build: Build, host: Host, constraints: Constraints) -> bool:
+    kinds = (AcceleratorKind.CPU, host.gpu_kind or AcceleratorKind.CUDA)
+    if not (build.accelerator.kind in kinds or build.is_variant(constraints.variant or "")):
         return False
     return build.source in constraints.sources and constraints.torch.contains(build.torch)
 
@@ -61,6 +65,8 @@ def _caveats(build: Build, host: Host, matrix: Matrix) -> tuple[str, ...]:
     caveats = []
     if rules.hazards(build, host, matrix):
         caveats.append("known-bad")
+    if needed_override(build, host, matrix):
+        caveats.append("override")
     if rules.predated_gpus(build, host, matrix):
         caveats.append("predates-gpu")
     if rules.driver_support(build, host, matrix) is rules.Support.MINOR_VERSION:

@@ -15,6 +15,7 @@ from envgen.matrix.tables import Matrix
 from envgen.resolve import known_needs
 from envgen.resolve.constraints import Constraints
 from envgen.resolve.known_needs import KnownPackage
+from envgen.resolve.other_gpus import needed_override
 from envgen.resolve.ranking import (
     Candidate,
     Evaluation,
@@ -59,6 +60,10 @@ class Plan(Struct, frozen=True):
     def hazards(self, build: Build) -> list[str]:
         """Return the reasons why the build is likely to break on any of the hosts."""
         return hazards_on_any(build, self.hosts, self.matrix)
+
+    def needs_override(self, build: Build) -> bool:
+        """Return whether an AMD GPU of the hosts runs the build only by taking another target's code."""
+        return any(needed_override(build, host, self.matrix) for host in self.hosts)
 
     def why_unsuitable(self, build: Build, chosen: Build) -> str | None:
         """Return why a build that runs suits one of the known packages less well than the chosen build."""

@@ -9,10 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
+from envgen.accelerator import AcceleratorKind
 from envgen.host.model import Host
 from envgen.matrix.builds import (
+    AMD_INDEX,
     CONDA_FORGE,
     CPU,
+    JETSON_INDEX,
     PYPI,
     PYTORCH_INDEX,
     WHEEL_SOURCES,
@@ -25,6 +28,7 @@ from envgen.matrix.tables import Matrix
 from envgen.resolve import extensions, frameworks, pairings, pythons, rules
 from envgen.resolve.constraints import Constraints
 from envgen.resolve.known_needs import KnownPackage
+from envgen.resolve.other_gpus import needed_override
 from envgen.resolve.rules import Violation
 from envgen.resolve.substitutes import Substitute, gpu_substitutes
 from envgen.versions import series, version_tuple
@@ -118,31 +122,36 @@ class Rank(NamedTuple):
     """A build's sort key. Higher is better, and earlier fields count for more."""
 
     has_no_hazard: bool
+    needs_no_override: bool
     is_preferred_release: bool
     release: tuple[int, ...]
     cuda_knows_gpus: bool
     is_preferred_variant: bool
     has_full_driver_support: bool
-    is_pypi_variant: bool
-    cuda: tuple[int, ...]
+    is_usual_variant: bool
+    toolkit: tuple[int, ...]
     is_default_source: bool
 
 
-def wants_cuda(host: Host, matrix: Matrix) -> bool:
-    """Return whether the host should get a CUDA build.
+def wanted_kind(host: Host, matrix: Matrix) -> AcceleratorKind:
+    """Return the kind of build that the host should get.
 
-    A host whose GPU is unknown is assumed to have one, if its platform has CUDA builds at all.
+    A host whose GPU is unknown is assumed to have one of NVIDIA's, if its platform has CUDA builds at all.
     """
-    if host.gpus is None:
-        return any(build.accelerator.is_cuda for build in matrix.builds(host.platform))
-    return bool(host.gpus)
+    if host.gpus is None and any(build.accelerator.is_cuda for build in matrix.builds(host.platform)):
+        return AcceleratorKind.CUDA
+    return host.gpu_kind or AcceleratorKind.CPU
+
+
+def wants_gpu(host: Host, matrix: Matrix) -> bool:
+    return wanted_kind(host, matrix) is not AcceleratorKind.CPU
 
 
 def is_for_cpu(host: Host, constraints: Constraints, matrix: Matrix) -> bool:
     """Return whether the environment is for the CPU, either as requested or for lack of a GPU."""
     if constraints.variant:
         return constraints.variant == CPU
-    return not wants_cuda(host, matrix)
+    return not wants_gpu(host, matrix)
 
 
 def is_released_by(release: str, date: str, matrix: Matrix) -> bool:
@@ -175,10 +184,12 @@ def allowed_builds(hosts: Sequence[Host], constraints: Constraints, matrix: Matr
         for build in matrix.builds(hosts[0].platform)
         if build.torch in releases and build.source in constraints.sources
     ]
-    if not constraints.variant and wants_cuda(hosts[0], matrix):
-        return [build for build in builds if build.accelerator.is_cuda]
-    variant = constraints.variant or CPU
-    return [build for build in builds if build.variant == variant]
+    if not rules.has_jetson(hosts[0], matrix):
+        builds = [build for build in builds if build.source != JETSON_INDEX]
+    if constraints.variant:
+        return [build for build in builds if build.is_variant(constraints.variant)]
+    kind = wanted_kind(hosts[0], matrix)
+    return [build for build in builds if build.accelerator.kind is kind]
 
 
 def running_builds(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix) -> list[Build]:
@@ -240,13 +251,14 @@ def rank(
     is_on_pypi = matrix.is_on_pypi(build, anywhere=not has_full_support)
     return Rank(
         has_no_hazard=not rules.hazards_on_any(build, hosts, matrix),
+        needs_no_override=not any(needed_override(build, host, matrix) for host in hosts),
         is_preferred_release=build.torch == release,
         release=version_tuple(build.torch),
         cuda_knows_gpus=not any(rules.predated_gpus(build, host, matrix) for host in hosts),
         is_preferred_variant=build.variant == variant,
         has_full_driver_support=has_full_support,
-        is_pypi_variant=build.source in WHEEL_SOURCES and is_on_pypi,
-        cuda=version_tuple(build.cuda or "0"),
+        is_usual_variant=build.source != AMD_INDEX if build.gfx else build.source in WHEEL_SOURCES and is_on_pypi,
+        toolkit=version_tuple(build.accelerator.version or "0"),
         is_default_source=build.source in (PYPI, CONDA_FORGE),
     )
 

@@ -7,14 +7,18 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from envgen.matrix.builds import CONDA_SOURCES, WHEEL_SOURCES, Build
+from envgen.accelerator import AcceleratorKind
+from envgen.matrix.builds import CONDA_SOURCES, JETSON_INDEX, WHEEL_SOURCES, Build
 from envgen.resolve import pairings, rules
 from envgen.resolve.extension_reasons import extension_reasons
+from envgen.resolve.other_gpus import OVERRIDE_VARIABLE, needed_override
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate, Evaluation, allowed_releases, is_released_by
+from envgen.resolve.ranking import Candidate, Evaluation, allowed_releases, is_released_by, wanted_kind
 from envgen.resolve.refusal import closest_rejected
 from envgen.text import join_words
 from envgen.versions import series, version_tuple
+
+_KIND_NAMES = {AcceleratorKind.CUDA: "CUDA", AcceleratorKind.ROCM: "ROCm", AcceleratorKind.XPU: "XPU"}
 
 
 class Skip(Struct, frozen=True):
@@ -54,6 +58,10 @@ def why_skipped(plan: Plan, release: str) -> Skip:
     if running := [build for build in plan.ranked if build.torch == release]:
         if hazards := plan.hazards(running[0]):
             return Skip(key=hazards[0], text=f"{hazards[0]}.")
+        if plan.needs_override(running[0]) and not plan.needs_override(plan.ranked[0]):
+            return Skip(
+                key="override", text=f"no build has the card's own target, and {OVERRIDE_VARIABLE} is a last resort."
+            )
         if unsuitable := plan.why_unsuitable(running[0], plan.ranked[0]):
             return Skip(key=unsuitable, text=unsuitable)
         if plan.preferences.release:
@@ -65,7 +73,9 @@ def why_skipped(plan: Plan, release: str) -> Skip:
         evaluation = closest_rejected(rejected)
         return Skip(key=evaluation.violations[0].cause, text=_first_violation(evaluation))
 
-    kind = "CPU" if plan.is_for_cpu else plan.constraints.variant or "CUDA"
+    kind = (
+        "CPU" if plan.is_for_cpu else plan.constraints.variant or _KIND_NAMES[wanted_kind(plan.hosts[0], plan.matrix)]
+    )
     if plan.constraints.sources == CONDA_SOURCES:
         kind = f"conda {kind}"
     return Skip(key="absent", text=f"no {kind} build is known for {plan.hosts[0].platform}.")
@@ -80,11 +90,26 @@ def _why_it_runs(plan: Plan, build: Build) -> str:
         return "The CPU build could not be had, so this is PyPI's CUDA wheel: larger, and it runs on a CPU too."
     if build.accelerator.is_cuda:
         return _why_cuda_runs(plan, build)
+    if any(host.gpus_for(build.accelerator.kind) for host in plan.hosts):
+        return _why_other_gpus_run(plan, build)
     if build.platform == "macos-arm64":
         return "On Apple silicon the one build serves both the CPU and the GPU (the mps device)."
     if plan.constraints.variant:
         return f"The {build.variant} build was asked for."
     return "With no NVIDIA GPU to use, the CPU build is enough, and far smaller."
+
+
+def _why_other_gpus_run(plan: Plan, build: Build) -> str:
+    gpus = join_words(f"the {gpu}" for host in plan.hosts for gpu in host.gpus_for(build.accelerator.kind))
+    if not build.accelerator.is_rocm:
+        return f"{build.label} brings Intel's runtime, and is validated for {gpus}."
+    overrides = filter(None, (needed_override(build, host, plan.matrix) for host in plan.hosts))
+    how = f"has kernels for {gpus}"
+    if override := next(overrides, None):
+        how = (
+            f"runs on {gpus} as {override.runs_as}, with {OVERRIDE_VARIABLE}={override.version} set in the environment"
+        )
+    return f"{build.label} brings its own ROCm {build.accelerator.version} and {how}."
 
 
 def _why_cuda_runs(plan: Plan, build: Build) -> str:
@@ -99,6 +124,9 @@ def _why_cuda_runs(plan: Plan, build: Build) -> str:
             drivers_by_level.append(f"a CUDA {host.cuda} driver")
 
     facts = [f"brings its own CUDA {build.cuda}"]
+    if build.source == JETSON_INDEX:
+        facts = [f"is NVIDIA's own build for JetPack, uses the board's CUDA {build.cuda}"]
+        drivers_by_version = drivers_by_level = []
     if gpus:
         facts.append(f"has kernels for {join_words(gpus)}")
     if drivers := drivers_by_version + drivers_by_level:

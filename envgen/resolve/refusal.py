@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
+from envgen.accelerator import AcceleratorKind
 from envgen.errors import BadInput, EnvgenError, NoBuild
 from envgen.host.model import Host
-from envgen.matrix.builds import CPU, Build
+from envgen.matrix.builds import CONDA_SOURCES, CPU, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.advice import driver_advice
@@ -17,6 +18,7 @@ from envgen.resolve.constraints import Constraints
 from envgen.resolve.nearest import suggest_nearest
 from envgen.resolve.package_refusal import refuse_framework
 from envgen.resolve.ranking import Evaluation, allowed_releases, rank, running_builds
+from envgen.resolve.request import BACKEND_SOURCES
 from envgen.text import join_words
 from envgen.versions import version_tuple
 
@@ -125,6 +127,7 @@ def _remedy(
     if machine_change:
         remedies.append(machine_change)
 
+    remedies += _suggest_other_sources(hosts, constraints, matrix)
     if not remedies and len(constraints.frameworks) > 1:
         remedies.append("Leave out the extras that name a CUDA version, so that envgen picks one for all the packages.")
     if not remedies and running_builds(hosts, replace(constraints, variant=CPU), matrix):
@@ -137,6 +140,17 @@ def _remedy(
     if not remedies:
         return "Use a newer system or a container based on one. `envgen plan --all` shows what each build needs."
     return " ".join(remedies)
+
+
+def _suggest_other_sources(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix) -> Iterator[str]:
+    """Yield where else there is a build for a Jetson, or for a GPU of AMD's or Intel's."""
+    is_jetson = rules.has_jetson(hosts[0], matrix)
+    if is_jetson or hosts[0].gpu_kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU):
+        backend = "conda-pip" if constraints.sources == CONDA_SOURCES else "conda"
+        if builds := running_builds(hosts, replace(constraints, sources=BACKEND_SOURCES[backend]), matrix):
+            yield f"--backend {backend} has {max(builds, key=lambda build: rank(build, hosts, matrix)).label}."
+    if is_jetson:
+        yield "NVIDIA has wheels for each JetPack, to install by hand into the board's own Python."
 
 
 def _has_unknown_architecture(hosts: Sequence[Host], matrix: Matrix) -> bool:

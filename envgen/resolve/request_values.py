@@ -9,6 +9,7 @@ from datetime import date
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from envgen.errors import BadInput
+from envgen.matrix.builds import ANY_ROCM
 from envgen.matrix.tables import Matrix
 from envgen.resolve.packages import MAX_LENGTH
 from envgen.text import join_words
@@ -56,7 +57,8 @@ def parse_variant(text: str, matrix: Matrix) -> str | None:
         return None
     if level := re.fullmatch(r"(?:cu|cuda)?[ -]?(\d\d?)\.?(\d)", name):
         name = f"cu{level[1]}{level[2]}"
-    if name in matrix.variants:
+    name = re.sub(r"^rocm[ -]", "rocm", name)
+    if name in (*matrix.variants, ANY_ROCM):
         return name
 
     prefix = "ro" if name.startswith("ro") else "cu"
@@ -64,7 +66,7 @@ def parse_variant(text: str, matrix: Matrix) -> str | None:
     examples = join_words(similar[:8], "or")
     raise BadInput(
         f"PyTorch has no builds for the accelerator {text[:40]!r}.",
-        f"Use auto, cpu or a variant such as {examples}. `envgen matrix update` finds new ones.",
+        f"Use auto, cpu, rocm or a variant such as {examples}. `envgen matrix update` finds new ones.",
     )
 
 

@@ -5,34 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import IntEnum
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.host.model import Host
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import JETSON_INDEX, Build
 from envgen.matrix.conditions import within as within
 from envgen.matrix.tables import DriverNeeds, Matrix
+from envgen.resolve.other_gpus import amd_violations, intel_violations
+from envgen.resolve.violation import GPU_TOO_NEW as GPU_TOO_NEW
+from envgen.resolve.violation import GPU_TOO_OLD as GPU_TOO_OLD
+from envgen.resolve.violation import Violation as Violation
 from envgen.text import join_words
 from envgen.versions import at_least, version_tuple
 
-GPU_TOO_OLD = "gpu-too-old"
-GPU_TOO_NEW = "gpu-too-new"
 DRIVER_TOO_OLD = "driver-too-old"
 CPU_ONLY = "cpu-only-build"
 GLIBC_TOO_OLD = "glibc-too-old"
 PYTHON_UNSUPPORTED = "python-unsupported"
 MACOS_TOO_OLD = "macos-too-old"
 NO_COMPANION = "companion-missing"
-
-
-class Violation(Struct, frozen=True):
-    """One reason why a build cannot run on a machine, or does not satisfy a request."""
-
-    cause: str
-    #: Continues a sentence whose subject is the build.
-    text: str
-    #: The companion that lacks kernels, where torch itself has them.
-    companion: str | None = None
 
 
 class Support(IntEnum):
@@ -167,7 +158,15 @@ def companion_violations(build: Build, name: str, host: Host, matrix: Matrix) ->
 
 
 def driver_violations(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
-    if build.cuda and driver_support(build, host, matrix) is Support.NONE:
+    if not build.cuda:
+        return
+    support = driver_support(build, host, matrix)
+    if has_jetson(host, matrix) and host.cuda:
+        # NVIDIA's own wheels use the system's CUDA, where the others bring theirs.
+        uses_other_cuda = build.source == JETSON_INDEX and host.cuda != build.cuda
+        if support is Support.NONE or uses_other_cuda:
+            yield Violation(DRIVER_TOO_OLD, f"is for CUDA {build.cuda}, and the board's JetPack has CUDA {host.cuda}")
+    elif support is Support.NONE:
         needs = matrix.driver_needs(build.cuda, host.driver_os)
         need = f"driver {needs.floor} or newer" if needs else "a newer driver"
         have = host.driver or f"one for CUDA {host.cuda}"
@@ -187,7 +186,7 @@ def _macos(build: Build, host: Host, matrix: Matrix) -> Iterator[Violation]:
 
 
 _Rule = Callable[[Build, Host, Matrix], Iterator[Violation]]
-_RULES: tuple[_Rule, ...] = (_kernels, driver_violations, _glibc, _macos)
+_RULES: tuple[_Rule, ...] = (_kernels, amd_violations, intel_violations, driver_violations, _glibc, _macos)
 
 
 def violations(build: Build, host: Host, matrix: Matrix, companions: Collection[str] = ()) -> list[Violation]:

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
+from envgen.matrix.conditions import NO_CUDA
 from envgen.matrix.tables import Matrix
 from envgen.resolve import frameworks
+from envgen.resolve.extensions import extension_named
 from envgen.resolve.packages import UserRequirement, parse_package
 
 
@@ -55,6 +57,22 @@ def cpu_substitutes(packages: Iterable[UserRequirement], matrix: Matrix) -> Iter
                 yield Substitute(package, text, f"On the CPU, {twin.cpu} is installed for {name}.")
             else:
                 yield Substitute(package, "", f"On the CPU, {name} is left out: it needs a GPU.")
+
+
+def substitutes_without_cuda(packages: Sequence[UserRequirement], maker: str, matrix: Matrix) -> Iterator[Substitute]:
+    """Yield what takes the place of each package whose GPU build is for CUDA, on a GPU of another maker."""
+    for package in packages:
+        name = package.name or ""
+        rows = [row for row in matrix.extensions if row.package == extension_named(name, matrix)]
+        needs_cuda = bool(rows) and all(row.cuda not in ("", NO_CUDA) for row in rows)
+        for_cpu = next(cpu_substitutes([package], matrix), None)
+        why = f"its GPU build is for CUDA, which an {maker} GPU does not have"
+        if for_cpu and for_cpu.text:
+            yield Substitute(package, for_cpu.text, f"{for_cpu.text} is installed for {package.text}: {why}.")
+        elif for_cpu or needs_cuda:
+            yield Substitute(package, "", f"{name} is left out: {why}.")
+        elif frameworks.is_framework(name, matrix) and not frameworks.selects_other_build(package, matrix):
+            yield Substitute(package, package.text, f"{name} runs on the CPU: {why}.")
 
 
 def substituted(packages: Iterable[UserRequirement], substitutes: Iterable[Substitute]) -> list[UserRequirement]:

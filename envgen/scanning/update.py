@@ -41,6 +41,15 @@ def update_wheels(scan: Scan, selector: IndexSelector) -> None:
     _close_gaps(scan, [build for build, _ in present if build.source == PYPI], companions)
 
 
+def add_new_builds(scan: Scan, selector: IndexSelector, asks_pytorch: bool) -> None:
+    """Record only the builds that the matrix lacks, with their companions. Without any, this reads no wheel."""
+    listed = [build for build in list_builds(scan, selector, asks_pytorch) if scan.may_lack_builds(build.release)]
+    added = _add_builds(scan, [build for build in listed if known_row(scan, build) is None], selector)
+    companions = Companions(selector, scan.matrix)
+    for release in dict.fromkeys(build.release for build, _ in added):
+        _add_companions(scan, release, [pair for pair in added if pair[0].release == release], companions)
+
+
 def _was_read_from_other_files(scan: Scan, build: PublishedBuild, selector: IndexSelector) -> bool:
     """Return whether a discovered row of PyPI's was read from other files than PyPI turns out to have."""
     hashes = [link.sha256 for link in build.links if link.sha256]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from envgen.errors import SourceFailed
-from envgen.matrix.builds import PYPI
+from envgen.matrix.builds import AMD_INDEX, PYPI, PYTORCH_INDEX
 from envgen.matrix.rows import Row
 from envgen.scanning import wheels
 from envgen.scanning.index_pages import PublishedBuild, published_builds
@@ -17,11 +17,13 @@ from envgen.versions import version_tuple
 _AT_ONCE = 6
 
 
-def list_builds(scan: Scan, selector: IndexSelector) -> list[PublishedBuild]:
+def list_builds(scan: Scan, selector: IndexSelector, asks_pytorch: bool = True) -> list[PublishedBuild]:
     """Return each wanted build once, from the first index that has it in full. The oldest release comes first."""
     variants = [row["variant"] for row in scan.matrix.rows("builds") if scan.may_lack_builds(row["torch"])]
     found: dict[tuple[str, ...], PublishedBuild] = {}
     for location in dict.fromkeys(selector.torch_locations()):
+        if location.url == selector.sources.pytorch_index and not asks_pytorch:
+            continue
         scan.progress.working(f"Listing {location}")
         try:
             builds = list(published_builds(selector, location, variants))
@@ -61,7 +63,9 @@ def known_row(scan: Scan, build: PublishedBuild) -> Row | None:
     """Return the matrix's row for the build, if it has one."""
     for key, row in scan.known_builds.items():
         tag = row["variant"] if row["tagged"] == "yes" else ""
-        if key[:3] == (build.release, build.platform, build.source) and tag == build.tag:
+        # A mirror may hold AMD's own wheels, whose names have the form of PyTorch's.
+        source = PYTORCH_INDEX if row["source"] == AMD_INDEX else row["source"]
+        if (*key[:2], source) == (build.release, build.platform, build.source) and tag == build.tag:
             return row
     return None
 

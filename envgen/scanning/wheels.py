@@ -11,7 +11,7 @@ from envgen.matrix.rows import HASHES, LISTING, MEASURED, UPLOADS, WHEEL, Row, b
 from envgen.scanning.index_pages import PublishedBuild, pythons_in
 from envgen.sources.downloads import Downloads
 from envgen.sources.http import NoRanges
-from envgen.sources.wheels import kernels_in, read_wheel, small_member, system_needed_by
+from envgen.sources.wheels import gfx_targets_in, kernels_in, read_wheel, small_member, system_needed_by
 from envgen.versions import version_tuple
 
 
@@ -52,6 +52,8 @@ def from_inside(offered: PublishedBuild, downloads: Downloads) -> Row:
             raise SourceFailed(
                 f"Its version.py has CUDA {cuda}, which is not what its name says.", "Use another source."
             )
+        if offered.tag.startswith("rocm") and (targets := gfx_targets_in(wheel)):
+            return {"variant": offered.tag, "sass": " ".join(targets)}
         if not cuda:
             return {"variant": offered.tag or CPU}
         facts = {"variant": offered.tag or f"cu{cuda.replace('.', '')}"}
@@ -79,6 +81,12 @@ def new_row(offered: PublishedBuild, facts: Row, others: list[Row]) -> Row | Non
         if similar is None:
             return None
         row |= {"sass": similar["sass"], "ptx": similar["ptx"], "confidence": "inferred", "evidence": LISTING}
+        assumed.append("sass")
+    if build.accelerator.is_rocm and not row["sass"]:
+        earlier = [other for other in others if other["sass"].startswith("gfx") and other["source"] == build.source]
+        if not earlier:
+            return None
+        row |= {"sass": earlier[-1]["sass"], "confidence": "inferred", "evidence": LISTING}
         assumed.append("sass")
     if build.os == "linux" and not row["glibc"]:
         row["glibc"] = _latest_glibc(row, others)

@@ -5,20 +5,17 @@ from __future__ import annotations
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from envgen.errors import BadInput, DriverBroken
+from envgen.host.jetson import cuda_of_jetpack
 from envgen.host.model import Detection, Host, parse_platform
 from envgen.host.naming import identify, needs_arm, parse_gpu
 from envgen.host.system import this_system
 from envgen.matrix.tables import load_matrix
 from envgen.session.machine_query import MachineQuery, StrPath
 from envgen.text import read_stream, read_text
-
-if TYPE_CHECKING:
-    pass
 
 
 def this_machine() -> Detection:
@@ -72,16 +69,24 @@ def apply_overrides(host: Host, query: MachineQuery) -> Host:
         host = replace(host, gpus=tuple(map(parse_gpu, gpus)))
         if not query.platform:
             host = _on_the_gpus_platform(host)
-    if driver := query.driver:
+    if jetpack := re.fullmatch(r"(?i)\s*(?:jetpack|jp)[ -]?(\d{1,2}(?:\.\d{1,2}){0,2})\s*", query.driver or ""):
+        host = replace(host, driver=None, cuda=cuda_of_jetpack(jetpack[1], load_matrix()))
+    elif driver := query.driver:
         number = _driver_number(driver)
         host = replace(host, driver=number, cuda=None)
-        if int(number.partition(".")[0]) < 100:
+        if any(gpu.gfx or gpu.family for gpu in identify(host, load_matrix()).gpus or ()):
+            # Only NVIDIA's driver limits the builds.
+            host = replace(host, driver=None)
+        elif int(number.partition(".")[0]) < 100:
             raise BadInput(
                 f"--driver {driver} looks like a CUDA version.",
                 'Give the number that nvidia-smi shows as "Driver Version", such as 580.65.',
             )
     if host.os == "macos" and host.gpus:
-        raise BadInput("PyTorch uses no NVIDIA GPU on macOS.", "Name that machine's system with --platform.")
+        raise BadInput(
+            "PyTorch uses no NVIDIA GPU on macOS, nor one of AMD's or Intel's.",
+            "Name that machine's system with --platform.",
+        )
     return host
 
 
@@ -117,8 +122,8 @@ def _local_base(query: MachineQuery) -> Host:
     except DriverBroken:
         return system
     described = identify(apply_overrides(system, query), load_matrix())
-    named = {gpu.capability for gpu in described.gpus or ()}
-    present = {gpu.capability for gpu in local.gpus or ()}
+    named = {gpu.chip for gpu in described.gpus or ()}
+    present = {gpu.chip for gpu in local.gpus or ()}
     if present and named <= present and described.platform == local.platform:
         return local
     return system

@@ -8,11 +8,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envgen.accelerator import AcceleratorKind, parse_accelerator
 from envgen.host.model import Detection, Host
 from envgen.matrix.tables import Matrix
 from envgen.progress import Progress
 from envgen.project.layout import EnvironmentDir
-from envgen.resolve.constraints import Constraints, for_cpu, parse_request
+from envgen.resolve.constraints import Constraints, for_cpu, for_other_gpu, parse_request
 from envgen.resolve.ranking import is_for_cpu
 from envgen.resolve.request import AUTO, Request
 from envgen.session.allowed_sources import SourceOverrides
@@ -77,6 +78,9 @@ class Session(Struct, frozen=True, kw_only=True):
         constraints = parse_request(request, host.platform, self.matrix)
         if is_for_cpu(host, constraints, self.matrix):
             constraints = for_cpu(constraints, self.matrix)
+        kind = parse_accelerator(constraints.variant).kind if constraints.variant else host.gpu_kind
+        if kind is AcceleratorKind.ROCM or kind is AcceleratorKind.XPU:
+            constraints = for_other_gpu(constraints, kind, self.matrix)
         return replace(constraints, allowed_sources=self.allowed_sources)
 
     def check_request(self) -> Constraints:

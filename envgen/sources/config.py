@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.errors import BadInput
+from envgen.matrix import builds
+from envgen.matrix.builds import Build
 from envgen.sources.addresses import origin_of, parse_url_or_path, site_of, strip_credentials
 from envgen.sources.mirrors import Mirror, own_mirror_urls
 from envgen.sources.pipconfig import pip_settings
@@ -18,10 +20,14 @@ from envgen.sources.tokens import hide_tokens
 from envgen.sources.uvconfig import uv_settings
 from envgen.system.paths import absolute
 from envgen.text import join_words
+from envgen.versions import at_least
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 #: Astral's index of torch extensions, which has a directory for each variant as PyTorch's has.
 PREBUILT_INDEX = "https://wheels.astral.sh/simple"
+#: AMD's own indexes, for ROCm before 10 and from then on, and NVIDIA's for JetPack 6.
+AMD_INDEXES = ("https://repo.amd.com/rocm/whl-multi-arch", "https://stable.repo.amd.com/rocm/whl-next")
+JETSON_INDEX = "https://pypi.jetson-ai-lab.io/jp6/cu126/+simple"
 _BUNDLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 _TRUE = ("1", "true", "yes", "on", "y", "t")
 
@@ -35,9 +41,8 @@ class Network(Struct, frozen=True):
     trusted_hosts: tuple[str, ...] = ()
     timeout: float = 30.0
     retries: int = 2
-    #: Sites that no link or redirect may lead to.
-    avoided_site: str | None = None
-    avoided_prebuilt_site: str | None = None
+    #: Sites that no link or redirect may lead to, each with the name of its index.
+    avoided_sites: tuple[tuple[str, str], ...] = ()
     #: The origins that the user's own configuration names. Only they get .netrc's `default` entry.
     own_servers: tuple[str, ...] = ()
 
@@ -59,6 +64,15 @@ class SourceConfig(Struct, frozen=True):
     pytorch_index: str | None = None
     prebuilt_index: str | None = None
     network: Network = Network()
+
+
+def index_of(build: Build) -> str:
+    """Return the URL below which the maker of a build that is not PyPI's has a page for each project."""
+    if build.source == builds.JETSON_INDEX:
+        return JETSON_INDEX
+    if build.source == builds.AMD_INDEX:
+        return AMD_INDEXES[at_least(build.accelerator.version or "0", "10")]
+    return f"{PYTORCH_INDEX}/{build.variant}"
 
 
 def is_true(value: str | None) -> bool:
@@ -148,18 +162,15 @@ def _with_request(sources: SourceConfig, urls: Sequence[str], own_urls: Sequence
 
 
 def _avoiding_pytorch_index(sources: SourceConfig) -> SourceConfig:
-    """Return the sources with links to PyTorch's and Astral's sites forbidden, unless a named source is there."""
+    """Return the sources with links to the makers' own sites forbidden, unless a named source is there."""
     named = [sources.index, *sources.extra_indexes, *sources.find_links]
     named += [mirror.wheels for mirror in sources.mirrors]
     named_sites = {site_of(url) for url in named if url}
 
-    def avoided(index: str) -> str | None:
-        return None if site_of(index) in named_sites else site_of(index)
-
-    network = replace(
-        sources.network, avoided_site=avoided(PYTORCH_INDEX), avoided_prebuilt_site=avoided(PREBUILT_INDEX)
-    )
-    return replace(sources, network=network)
+    indexes = {PYTORCH_INDEX: "PyTorch's index", PREBUILT_INDEX: "Astral's index", JETSON_INDEX: "NVIDIA's index"}
+    indexes |= dict.fromkeys(AMD_INDEXES, "AMD's index")
+    avoided = {site_of(url): name for url, name in reversed(indexes.items()) if site_of(url) not in named_sites}
+    return replace(sources, network=replace(sources.network, avoided_sites=tuple(avoided.items())))
 
 
 def certificate_file(named: str | None, setting: str, variables: Sequence[str] = _BUNDLES) -> str | None:

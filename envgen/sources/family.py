@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from envgen.errors import SourceFailed
-from envgen.matrix.builds import CPU, PYPI, PYTORCH_INDEX, Build
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.builds import CPU, JETSON_INDEX, PYPI, PYTORCH_INDEX, Build
 from envgen.sources.addresses import local_path
 from envgen.sources.cuda_linkage import cuda_majors_in
 from envgen.sources.http import NoRanges
@@ -169,6 +168,9 @@ class TorchFinder:
                 # Where that would take a download which is not allowed, the name is believed.
                 with suppress(NoRanges):
                     cuda_inside[link] = built_with_cuda(link, self._downloads, self._may_download)
+        if build.source == JETSON_INDEX:
+            # PyPI has wheels of the same release for other Arm machines. It takes none for plain `linux`.
+            matching = [link for link in matching if all(tag.platform.startswith("linux") for tag in link.tags)]
         identified = [link for link in matching if cuda_inside.get(link, build.cuda) == build.cuda]
         if identified:
             return identified
@@ -200,9 +202,6 @@ class TorchFinder:
 
         if not location.mirror:
             return None
-        if unknown := _newest_unknown(listed):
-            detail = f"has torch {unknown}, which is unknown until `envgen matrix update` with this --mirror reads it"
-            return _skipped(location, NoteKind.MISSING, detail)
         return _skipped(location, NoteKind.NOT_LISTED, f"does not have torch {build.label}")
 
     def _describe_cpu_only(self, listed: list[Link], cuda_inside: Mapping[Link, str | None]) -> str | None:
@@ -230,13 +229,6 @@ def _skipped(location: IndexLocation, kind: NoteKind, detail: str) -> SourceNote
     return SourceNote(kind, f"{location} {detail}, so it is not used for torch.", detail)
 
 
-def _newest_unknown(links: Sequence[Link]) -> Version | None:
-    """Return the newest final release that is later than every release of the matrix."""
-    newest_known = Version(load_matrix().releases[-1])
-    final = [link.version for link in links if not link.version.is_prerelease]
-    return max((version for version in final if Version(version.public) > newest_known), default=None)
-
-
 def find_build(
     selector: IndexSelector,
     build: Build,
@@ -245,7 +237,7 @@ def find_build(
     python: TargetPython,
 ) -> TorchSearch:
     """Search every source for the build. The error of one that fails is raised only if no other has the build."""
-    search = TorchFinder(selector, build, python).find(versions, variant_free, selector.torch_locations())
+    search = TorchFinder(selector, build, python).find(versions, variant_free, selector.locations_for(build))
     if search.failures and not search.files:
         raise search.failures[0]
     return search

@@ -93,7 +93,7 @@ class _Adapter(HTTPAdapter):
     """A transport that trusts the system's certificates beside certifi's, where companies put their own."""
 
     #: By site, the name of the index that is switched off there.
-    avoided: Mapping[str | None, str] = {}
+    avoided: Mapping[str, str] = {}
 
     def __init__(self, retries: urllib3.Retry) -> None:
         super().__init__(max_retries=retries, pool_maxsize=32)
@@ -189,7 +189,7 @@ class Client:
             respect_retry_after_header=False,
         )
         adapter = _Adapter(retries)
-        adapter.avoided = {network.avoided_site: "PyTorch's index", network.avoided_prebuilt_site: "Astral's index"}
+        adapter.avoided = dict(network.avoided_sites)
         self._session.mount("https://", adapter)
         self._session.mount("http://", adapter)
         if network.trusted_hosts:

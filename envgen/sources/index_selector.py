@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 from envgen.errors import SourceFailed
+from envgen.matrix.builds import AMD_INDEX, JETSON_INDEX, Build
 from envgen.sources import config
 from envgen.sources.addresses import local_path
 from envgen.sources.indexes import (
@@ -93,6 +94,14 @@ class IndexSelector(Indexes):
         yield from self._mirror_locations(requested=True)
         yield from self._named_locations(requested=True)
         yield from self._public_locations()
+
+    def locations_for(self, build: Build) -> Iterator[IndexLocation]:
+        """Yield where to look for one build's files. AMD's or NVIDIA's index takes the place of PyTorch's."""
+        for location in self.torch_locations():
+            if location.url == self.sources.pytorch_index and build.source in (AMD_INDEX, JETSON_INDEX):
+                yield IndexLocation(config.index_of(build), denies_unknown=True)
+            else:
+                yield location
 
     def usual_locations(self) -> Iterator[IndexLocation]:
         """Yield the same as `torch_locations`, without the mirrors' own locations."""

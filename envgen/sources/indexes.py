@@ -20,10 +20,12 @@ from envgen.sources.witnesses import Witnesses
 
 _VARIANT_DIRECTORY = re.compile(r"/(cpu|xpu|cu\d+|rocm[\d.]+)$|/torch_stable\.html$")
 _LIKE_PYTORCH = re.compile(r"torch|/whl\b")
+#: The parts of ROCm, and AMD's kernels for one target. PyPI has only placeholders of these names.
+AMD_RUNTIME = re.compile(r"rocm|rocm-sdk-[\w-]+|amd-torch(vision)?-device-[\w-]+")
 #: What torch pins exactly, and only its makers publish. Any source's copy of such a version will do.
 RUNTIME = re.compile(
     r"nvidia-(cu(blas|dnn|fft|file|rand|solver|sparse|sparselt)|cuda-(cupti|nvrtc|runtime)|nccl|nv(jitlink|shmem|tx))"
-    r"(-cu\d+)?|cuda-(bindings|pathfinder|toolkit)|(pytorch-)?triton(-rocm|-xpu)?"
+    r"(-cu\d+)?|cuda-(bindings|pathfinder|toolkit)|(pytorch-)?triton(-rocm|-xpu)?|" + AMD_RUNTIME.pattern
 )
 
 # Layouts: the pages below a source's URL on which it may list a project.

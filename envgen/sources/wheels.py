@@ -6,9 +6,9 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
 
-from envgen.binaries import ARCHITECTURE_LIBRARIES, read_architectures, read_cuda_version
+from envgen.binaries import ARCHITECTURE_LIBRARIES, read_architectures, read_cuda_version, read_gfx_targets
 from envgen.errors import FailureReason, SourceFailed
 from envgen.matrix.builds import cuda_version_of
 from envgen.matrix.tables import load_matrix
@@ -259,11 +259,18 @@ def _member(link: Link, pattern: str, downloads: Downloads, may_download: bool =
 
 def kernels_in(wheel: zipfile.ZipFile) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the capabilities with compiled kernels, and those with PTX; none where the wheel does not list them."""
-    for name in set(ARCHITECTURE_LIBRARIES) & set(wheel.namelist()):
+    return read_architectures(_architecture_library(wheel))
+
+
+def gfx_targets_in(wheel: zipfile.ZipFile) -> tuple[str, ...]:
+    return read_gfx_targets(_architecture_library(wheel))
+
+
+def _architecture_library(wheel: zipfile.ZipFile) -> Iterator[bytes]:
+    """Yield the parts of the library that lists a build's GPU architectures, if the wheel has it."""
+    for name in sorted(set(ARCHITECTURE_LIBRARIES) & set(wheel.namelist()))[:1]:
         with wheel.open(name) as library:
-            chunks = iter(lambda: library.read(_CHUNK_BYTES), b"")
-            return read_architectures(islice(chunks, _MAX_LIBRARY_BYTES // _CHUNK_BYTES))
-    return (), ()
+            yield from islice(iter(partial(library.read, _CHUNK_BYTES), b""), _MAX_LIBRARY_BYTES // _CHUNK_BYTES)
 
 
 def built_with_cuda(link: Link, downloads: Downloads, may_download: bool = True) -> str | None:

@@ -83,11 +83,17 @@ def _script(target: Target, plan: Mapping[str, object] | None) -> str:
         "known_companions": list(load_matrix().companion_names),
         "engines": {row.package: row.engine for row in load_matrix().engines},
         "newer_capabilities": _newer_capabilities(cuda),
+        "built_in_targets": _built_in_targets(target),
         "driver_directories": DRIVER_DIRECTORIES,
     }
     # With its single quotes escaped, no value can end the literal that holds the JSON.
     literal = json.dumps(planned).replace("'", r"\u0027")
     return spliced_script().replace("{{ planned }}", literal)
+
+
+def _built_in_targets(target: Target) -> list[str]:
+    cards = load_matrix().amd_cards if parse_accelerator(target.accelerator).is_rocm else []
+    return sorted({card.gfx for card in cards if card.is_built_in})
 
 
 def _newer_capabilities(cuda: str | None) -> list[str]:
@@ -121,7 +127,7 @@ def run_script(
     With `compiles`, torch.compile is run too, which is slow. `only` names the packages that have changed.
     """
     command = _command(python, metadata, smoke, compiles, cpu_only=machine is None, isolated=isolated)
-    command += ["--driver-gpus", str(_expected_gpu_count(machine))]
+    command += ["--driver-gpus", str(_expected_gpu_count(machine, metadata))]
     if only is not None:
         command.append(f"--only={json.dumps(sorted(only))}")
     output = _ScriptOutput(progress)
@@ -172,8 +178,8 @@ def run_script_on_node(
     return output.report(_NOT_SHARED), probe_result
 
 
-def _expected_gpu_count(machine: Host | None) -> int:
-    if machine is None or not machine.gpus:
+def _expected_gpu_count(machine: Host | None, metadata: LockMetadata) -> int:
+    if machine is None or not machine.gpus or machine.gpu_kind is not metadata.build.accelerator.kind:
         return 0
     # A process sees only one partition of a MIG card.
     if any(gpu.mig for gpu in machine.gpus):

@@ -45,6 +45,9 @@ class CondaBackend(CondaBackendBase):
         channels = channel_names(self._context.request, needed)
         return environment_files(self._context.directory.name, candidate, channels, self._specs(candidate))
 
+    def wheel_sources(self) -> None:
+        return None
+
     def why_unavailable(self, candidate: Candidate) -> Unavailable | None:
         preload()
         return self._search.why_unavailable(candidate)

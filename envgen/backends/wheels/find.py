@@ -15,10 +15,9 @@ from envgen.backends.wheels.exclude_newer import is_for_extra
 from envgen.backends.wheels.extensions import ExtensionFiles, find_extensions
 from envgen.errors import SourceFailed
 from envgen.lockfiles.requirements import LockedRequirement
-from envgen.matrix.builds import PYTORCH_INDEX, Build, for_python
+from envgen.matrix.builds import AMD_INDEX, PYTORCH_INDEX, Build, for_python
 from envgen.matrix.rows import MEASURED
 from envgen.matrix.tables import load_matrix
-from envgen.resolve.advice import newer_than_matrix
 from envgen.resolve.packages import UserRequirement, normalise
 from envgen.resolve.ranking import Candidate, as_index_candidate
 from envgen.sources.family import TorchFinder, TorchSearch, find_build, with_hash
@@ -59,7 +58,6 @@ class WheelSearch:
             self._downloads.note(note.text)
         if is_on_mirror:
             self._downloads.note(f"torch {candidate.build.label} is on {search.location}.")
-        self._note_newer_release(candidate, search)
         return None
 
     def find(self, candidate: Candidate) -> TorchSearch:
@@ -169,16 +167,6 @@ class WheelSearch:
             self._downloads.note(f"torch {label} cannot be read before its download, so the matrix is trusted.")
             return (), ()
 
-    def _note_newer_release(self, candidate: Candidate, search: TorchSearch) -> None:
-        listed: list[Link] = []
-        with suppress(SourceFailed):
-            if search.location:
-                listed += self._selector.listed_at(search.location, candidate.build.variant, "torch")
-            listed += self._on_pypi("torch")
-        releases = (link.version.public for link in listed if not link.yanked)
-        if note := newer_than_matrix(candidate.build, releases, load_matrix()):
-            self._downloads.note(note)
-
     def _twin_on_a_mirror(self, candidate: Candidate) -> Build | None:
         """Return PyTorch's own build of one that PyPI has too, if a mirror has it.
 
@@ -205,7 +193,7 @@ def unconditional_dependencies(declared: Iterable[Requirement]) -> list[UserRequ
 
 def _triton_names(build: Build) -> tuple[str, ...]:
     """Return the names under which PyTorch's index may have the build's Triton."""
-    if build.source != PYTORCH_INDEX or build.accelerator.is_cpu:
+    if build.source not in (PYTORCH_INDEX, AMD_INDEX) or build.accelerator.is_cpu:
         return ()
     if not build.accelerator.is_cuda:
         return _TRITONS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -26,6 +27,7 @@ from envgen.backends.wheels.request import WheelRequest, pins_on_pytorch_index
 from envgen.backends.wheels.review.inspector import Inspector
 from envgen.backends.wheels.review.loop import Reviewed, review
 from envgen.backends.wheels.review.solution import Solution
+from envgen.backends.wheels.runtime import MakersRuntime
 from envgen.backends.wheels.solver import FindPython, Solver, WheelProblem
 from envgen.backends.wheels.target import target_python
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed
@@ -187,10 +189,12 @@ class WheelLocker:
             self._solver,
             is_python_pinned=bool(re.fullmatch(r"(==)?[\d.*]+", self._context.request.python or "")),
         )
+        runtime = self._runtime(candidate)
+        beside_torch = {name: runtime.own_files(name) for name in files} if runtime else {}
         solution = WheelSolution(
             entries=[*entries, *self._request.project_entries(entries)],
             files=files,
-            on_pytorch_index=_on_pytorch_index(candidate, files, tritons, extensions),
+            on_pytorch_index=_on_pytorch_index(candidate, files, {**beside_torch, **tritons}, extensions),
             preload=reviewed.packages.preload,
             dev_only=dev_only(entries, self._context.request, candidate, self._context.directory.root),
         )
@@ -242,6 +246,8 @@ class WheelLocker:
     ) -> WheelProblem:
         """Return the whole request for this build, as yet without preferences."""
         index = self._catalog.view(_target_of(candidate), self._late_torch(candidate))
+        if runtime := self._runtime(candidate):
+            index = replace(index, files_of_any_date=runtime.files)
         lines = self._request.lines(candidate, None, extensions.compiled)
         # Without a pip of its own, `pip install` in the activated environment would be another one's.
         if "pip" not in provided and index.files("pip"):
@@ -255,6 +261,13 @@ class WheelLocker:
         return WheelProblem(
             lines, index, fixed, provided, [*bounds, *extensions.constraints, *self._context.request.constraints]
         )
+
+    def _runtime(self, candidate: Candidate) -> MakersRuntime | None:
+        location = self.search.find(candidate).location
+        if not (location and candidate.build.accelerator.is_amd_or_intel):
+            return None
+        usual_files = partial(self._catalog.files, target=_target_of(candidate))
+        return MakersRuntime(candidate.build, location, self._selector, usual_files)
 
     def _torch_files(
         self,
@@ -337,12 +350,12 @@ def _with_page_url(entry: LockedRequirement, files: FilesByName, extensions: Ext
 def _on_pytorch_index(
     candidate: Candidate,
     files: FilesByName,
-    tritons: FilesByName,
+    beside_torch: FilesByName,
     extensions: ExtensionFiles,
 ) -> list[str]:
-    """Return the names of the locked packages that come from PyTorch's index."""
+    """Return the names of the locked packages that come from torch's own index."""
     names = pins_on_pytorch_index(candidate)
-    for name, links in tritons.items():
+    for name, links in beside_torch.items():
         locked_filenames = {link.filename for link in files.get(name, ())}
         if any(link.filename in locked_filenames for link in links):
             names.append(name)

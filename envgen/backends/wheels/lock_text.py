@@ -32,6 +32,7 @@ from envgen.resolve.ranking import Candidate
 from envgen.sources import config
 from envgen.sources.addresses import local_path
 from envgen.sources.downloads import Downloads
+from envgen.sources.indexes import AMD_RUNTIME
 from envgen.sources.pages import Link
 from envgen.sources.wheels import TargetPython, size_of
 from envgen.system.threads import run_concurrently
@@ -150,7 +151,8 @@ def _sdist_warnings(solution: WheelSolution) -> list[str]:
     return [
         f"{name} has no wheel for this platform, so it is built from source when installed."
         for name, links in solution.files.items()
-        if not links[0].tags
+        # ROCm's own sdist only lists its parts.
+        if not links[0].tags and not AMD_RUNTIME.fullmatch(name)
     ]
 
 

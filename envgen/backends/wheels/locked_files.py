@@ -131,7 +131,7 @@ class WheelFinder:
         selector = self._selector
         variant = self._lock.metadata.build.variant
         if self.is_pytorch_file(entry) or entry.name in self.family:
-            locations = chain(selector.torch_locations(), selector.last_resorts())
+            locations = chain(selector.locations_for(self._lock.metadata.build), selector.last_resorts())
             return selector.matching_links(locations, variant, entry.name, accepts)
         copies = selector.copies(entry.name, variant, accepts)
         is_prebuilt = has_prebuilt_wheels(entry.name, load_matrix()) and names_a_build(Version(entry.release or "0"))

@@ -11,10 +11,11 @@ from envgen.backends import toolkit
 from envgen.backends.protocol import Context
 from envgen.errors import BadInput
 from envgen.lockfiles.requirements import REQUEST_FILE, LockedRequirement, request_line
-from envgen.matrix.builds import PYTORCH_INDEX, Extension
+from envgen.matrix.builds import AMD_INDEX, JETSON_INDEX, MAKERS_INDEXES, Extension
 from envgen.matrix.tables import load_matrix
 from envgen.project.compiled import is_torch_extension
 from envgen.resolve.extensions import extension_named, fill_pattern, row_to_compile
+from envgen.resolve.other_gpus import targets_of
 from envgen.resolve.packages import UserRequirement, parse_package
 from envgen.resolve.ranking import Candidate
 from envgen.resolve.substitutes import substituted
@@ -116,23 +117,31 @@ class WheelRequest:
     def _pin_lines(self, candidate: Candidate) -> list[str]:
         lines = []
         for pin in candidate.pins:
-            if extras := self._extras.get(pin.name):
+            if extras := {*self._extras.get(pin.name, ()), *_device_extras(candidate, pin.name)}:
                 lines.append(f"{pin.name}[{','.join(sorted(extras))}]=={pin.version}")
             else:
                 lines.append(str(pin))
         return lines
 
 
+def _device_extras(candidate: Candidate, name: str) -> list[str]:
+    """Return the extras that bring the kernels for the hosts' GPUs. Without them, AMD's own builds have none."""
+    if candidate.build.source != AMD_INDEX or name not in ("torch", "torchvision"):
+        return []
+    return [f"device-{target}" for target in targets_of(candidate.hosts) or ["all"]]
+
+
 def pins_on_pytorch_index(candidate: Candidate) -> list[str]:
-    """Return the names of torch and its companions, if they come from PyTorch's index."""
-    if candidate.build.source != PYTORCH_INDEX:
+    """Return the names of torch and its companions, if they come from PyTorch's index or another maker's."""
+    if candidate.build.source not in MAKERS_INDEXES:
         return []
     return [pin.name for pin in candidate.pins]
 
 
 def named_by_url(candidate: Candidate, on_index: Sequence[str]) -> list[str]:
     """Return the packages whose name and version also name another build, so that they need a URL."""
-    if candidate.build.os == "macos":
+    # NVIDIA's index has its files under paths that cannot be foretold. The hashes tell them from PyPI's.
+    if candidate.build.os == "macos" or candidate.build.source == JETSON_INDEX:
         return []
     untagged = [pin for pin in candidate.pins if "+" not in pin.version and not pin.variant_free]
     return [pin.name for pin in untagged if pin.name in on_index]
@@ -141,7 +150,7 @@ def named_by_url(candidate: Candidate, on_index: Sequence[str]) -> list[str]:
 def header_values(candidate: Candidate, linked: Sequence[str]) -> dict[str, object]:
     """Return the template values for the top of a requirements file that links these packages' pages."""
     # One page for each package, never the whole index, whose copies of other packages are stale.
-    pages = [f"{config.PYTORCH_INDEX}/{candidate.build.variant}/{name}/" for name in linked]
+    pages = [f"{config.index_of(candidate.build)}/{name}/" for name in linked]
     return {"build": candidate.build, "python": candidate.python, "find_links": pages}
 
 

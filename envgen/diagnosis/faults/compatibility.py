@@ -123,7 +123,11 @@ def knows_capabilities(case: Case) -> bool:
     rules.GPU_TOO_NEW,
     "The build has no kernels for this GPU, which is newer than it.",
     REBUILD,
-    patterns=(NO_KERNEL, "is not compatible with the current PyTorch installation"),
+    patterns=(
+        NO_KERNEL,
+        "is not compatible with the current PyTorch installation",
+        "HIP error: invalid device function",
+    ),
     unless=_has_kernels,
     explains=_LESSER_FAULTS,
 )

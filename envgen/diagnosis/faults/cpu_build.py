@@ -12,7 +12,7 @@ from envgen.diagnosis.messages import NO_CUDA, REBUILD, XFORMERS_ON_CPU
 from envgen.diagnosis.registry import Evidence, fault
 from envgen.matrix.builds import CPU
 from envgen.resolve import rules
-from envgen.resolve.ranking import wants_cuda
+from envgen.resolve.ranking import wants_gpu
 from envgen.sources.addresses import strip_credentials
 
 
@@ -30,7 +30,7 @@ def has_unwanted_cpu_build(case: Case) -> bool:
     record = case.env.record
     if record and record.lock.build.accelerator.is_cpu and (record.accelerator == CPU or record.made_for):
         return False
-    return bool(wants_cuda(case.host, case.matrix))
+    return wants_gpu(case.host, case.matrix)
 
 
 @fault(
@@ -98,7 +98,7 @@ def _conda_channel(case: Case) -> Iterator[Evidence]:
     severity="note",
 )
 def _default_wheel(case: Case) -> Iterator[Evidence]:
-    if not has_unwanted_cpu_build(case) or case.env.installer == "conda":
+    if not has_unwanted_cpu_build(case) or case.env.installer == "conda" or case.has_amd_or_intel_gpu:
         return
     if case.build and case.matrix.is_on_pypi(case.build):
         yield Evidence(f"PyPI's torch {case.build.torch} for {case.host.platform} has no CUDA")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envgen.diagnosis import remedies
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.messages import NO_CUDA
 from envgen.diagnosis.registry import Evidence, fault
@@ -30,23 +29,6 @@ def _no_gpu(case: Case) -> Iterator[Evidence]:
     # Without an NVIDIA card, the program is at fault for asking for CUDA.
     asked_for_cuda = filter(None, [case.log.find(NO_CUDA)])
     yield Evidence((f"the machine is {case.host}", *case.machine.warnings, *asked_for_cuda), remedy=remedy)
-
-
-@fault(
-    "other-makers-gpu",
-    "This build is for an AMD or Intel GPU. Whether it fits the card is not checked.",
-    "`envgen doctor --deep` runs kernels on it.",
-    severity="note",
-)
-def _other_vendor(case: Case) -> Iterator[Evidence]:
-    if not (case.build and case.has_amd_or_intel_build):
-        return
-    fact = f"torch is {case.build.label}"
-    if case.host.gpus:
-        message = "This build is for an AMD or Intel GPU, and cannot use the machine's NVIDIA card."
-        yield Evidence(fact, message, remedies.rebuild(case), severity="warning")
-    else:
-        yield Evidence(fact)
 
 
 @fault(

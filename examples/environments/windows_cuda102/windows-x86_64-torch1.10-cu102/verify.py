@@ -42,7 +42,7 @@ from urllib.parse import unquote
 
 
 # fmt: off
-PLANNED: Dict[str, Any] = json.loads(r'''{"torch": "1.10.2", "accelerator": "cu102", "cuda": "10.2", "plan": null, "known_companions": ["torchvision", "torchaudio"], "engines": {"faster-whisper": "ctranslate2", "whisperx": "ctranslate2"}, "newer_capabilities": ["8.0", "8.6", "8.7", "8.8", "8.9", "9.0", "10.0", "10.1", "10.3", "10.7", "11.0", "12.0", "12.1"], "driver_directories": {"/usr/local/nvidia/lib64": "libcuda.so.1", "/usr/lib/wsl/lib": "libcuda.so"}}''')
+PLANNED: Dict[str, Any] = json.loads(r'''{"torch": "1.10.2", "accelerator": "cu102", "cuda": "10.2", "plan": null, "known_companions": ["torchvision", "torchaudio"], "engines": {"faster-whisper": "ctranslate2", "whisperx": "ctranslate2"}, "newer_capabilities": ["8.0", "8.6", "8.7", "8.8", "8.9", "9.0", "10.0", "10.1", "10.3", "10.7", "11.0", "12.0", "12.1"], "built_in_targets": [], "driver_directories": {"/usr/local/nvidia/lib64": "libcuda.so.1", "/usr/lib/wsl/lib": "libcuda.so"}}''')
 # fmt: on
 # One check's entry in the report.
 Result = Dict[str, Any]
@@ -68,6 +68,7 @@ def load_plan() -> None:
     pinned = [re.split(r"-cpu|[^\w-]", pin.split("::")[-1])[0] for pin in plan.get("target", {}).get("packages", ())]
     PLANNED["companions"] = [name for name in PLANNED["known_companions"] if name in pinned]
     PLANNED["packages"] = plan.get("direct", [])
+    PLANNED["imports"] = plan.get("imports", [])
     PLANNED["toolkit"] = plan.get("toolkit", False)
     PLANNED["on_cpu"] = plan.get("on_cpu", [])
     PLANNED["wheels_use_cuda"] = plan.get("uses_cuda", False)
@@ -77,6 +78,8 @@ class Reason:
     """The codes in a result's `reason`. Decisions read these, and never the `detail`."""
 
     BUSY = "busy"
+    NO_AMD_GPU = "no-amd-gpu"
+    NO_INTEL_GPU = "no-intel-gpu"
     ALL_BUSY = "all-busy"
     CRASHED = "crashed"
     TIMEOUT = "timeout"
@@ -164,6 +167,13 @@ def check_import(device: str) -> str:
 # ---- Finding the GPUs of NVIDIA, AMD, Intel and Apple.
 
 
+VISIBILITY_VARIABLES = {
+    "cuda": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "xpu": ("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
+}
+DISCRETE_INTEL_GPU = r"\b(A\d\d|B[5-9]\d)|Data Center"
+
+
 def device_api(device: str) -> Any:
     """Return torch.cuda, torch.xpu or torch.mps. Early releases have no module for the last."""
     return getattr(torch, device.partition(":")[0], None)
@@ -224,18 +234,37 @@ def find_gpus(options: argparse.Namespace) -> List[str]:
     if options.cpu_only:
         raise Skipped("only the CPU was to be checked")
 
+    if PLANNED["cuda"]:
+        return [f"cuda:{index}" for index in range(count_nvidia_gpus(options))]
+    return find_other_gpus(options.driver_gpus or 0)
+
+
+def find_other_gpus(expected: int) -> List[str]:
+    """Return AMD's or Intel's devices, less a built-in one beside a discrete one. Raise Mismatch if any is missing."""
+    accelerator = PLANNED["accelerator"]
     # ROCm's devices go by CUDA's name.
     kind = "xpu" if accelerator == "xpu" else "cuda"
     api = getattr(torch, kind)
-    count = 0
-    if PLANNED["cuda"]:
-        count = count_nvidia_gpus(options)
-    elif api.is_available():
-        count = api.device_count()
-    if not count:
-        advice = "check its driver, and the user's access to it"
-        raise Skipped(f"torch sees no GPU for {accelerator}; {advice}")
-    return [f"{kind}:{index}" for index in range(count)]
+    indexes = list(range(api.device_count() if api.is_available() else 0))
+    discrete = [index for index in indexes if not is_built_in(api.get_device_properties(index))]
+    indexes = discrete or indexes
+
+    hiding = [os.environ[name] for name in VISIBILITY_VARIABLES[kind] if name in os.environ]
+    if hiding:
+        expected = 0 if any(value.strip() in ("", "-1") for value in hiding) else min(expected, 1)
+    if len(indexes) < expected:
+        message = f"the machine has {expected} GPU(s) for {accelerator}, and torch sees {len(indexes)}"
+        raise Mismatch(message, Reason.NO_INTEL_GPU if kind == "xpu" else Reason.NO_AMD_GPU)
+    if not indexes:
+        raise Skipped(f"torch sees no GPU for {accelerator}; check its driver, and the user's access to it")
+    return [f"{kind}:{index}" for index in indexes]
+
+
+def is_built_in(card: Any) -> bool:
+    if PLANNED["accelerator"] == "xpu":
+        return not re.search(DISCRETE_INTEL_GPU, card.name)
+    target = getattr(card, "gcnArchName", "").partition(":")[0]
+    return target in PLANNED["built_in_targets"] or bool(getattr(card, "is_integrated", False))
 
 
 def count_nvidia_gpus(options: argparse.Namespace) -> int:
@@ -987,6 +1016,34 @@ def chained_messages(error: Optional[BaseException]) -> str:
     return " ".join(messages)
 
 
+def import_for_project(names: List[str], has_gpu: bool, device: str) -> str:
+    """Import what the project's code takes from one top-level module. This is the check `imports:MODULE`."""
+    top = names[0].partition(".")[0]
+    if importlib.util.find_spec(top) is None:
+        # It may be for one script only, or be put on the path in some other way.
+        raise Inconclusive(f"the project imports {top}, and no installed package has it")
+    failures = []
+    for name in names:
+        try:
+            import_name(name)
+        except (Exception, SystemExit) as error:
+            failures.append((name, import_failure(name, error, has_gpu)))
+    if failures:
+        by_cause = {cause: name for name, cause in reversed(failures)}
+        details = [f"import {name}: {cause}" for cause, name in by_cause.items()]
+        raise Mismatch("; ".join(details[:3]), error_text=details[0])
+    return "imported " + ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def import_name(name: str) -> None:
+    """Do what `from PARENT import LAST` does."""
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        importlib.import_module(name)
+    elif not hasattr(__import__(parent, fromlist=[last]), last) and name not in sys.modules:
+        raise ImportError(f"cannot import name '{last}' from '{parent}'")
+
+
 # ---- One small kernel of each package that is compiled against torch.
 
 
@@ -1707,10 +1764,12 @@ FIXED_HINTS = {
 HINTS_BY_REASON = {
     Reason.TIMEOUT: "The driver, the GPU or the file system is stuck. Run `nvidia-smi`, then retry.",
     Reason.NO_CUDNN: SHADOWED,
+    Reason.NO_AMD_GPU: "It needs the amdgpu driver, and access to /dev/kfd and /dev/dri. Run `envgen doctor`.",
+    Reason.NO_INTEL_GPU: "It needs Intel's Level Zero driver, and access to /dev/dri. Run `envgen doctor`.",
 }
 # The first pattern that the error's text matches wins.
 HINTS_BY_ERROR = {
-    r"HIP error|hipError|miopen": ("This ROCm build may not support the card. Try another --accelerator rocmX.Y."),
+    r"HIP error|hipError|miopen": "This ROCm build may not support the card. " + REPLAN,
     r"no kernel image|invalid device function": "The build has no kernels for this GPU. " + REPLAN,
     r"driver.*too old|insufficient.*driver|driver version is insuff": ("The driver is too old. " + REPLAN),
     r"libcuda\.so: cannot open": (
@@ -1765,6 +1824,9 @@ SYSTEM_LIBRARIES = {
 def hint_for(name: str, reason: Optional[str], error_text: str) -> str:
     """Return the hint for the failed check `name`."""
     package = name.partition(":")[2]
+    if name.startswith("imports:"):
+        advice = " If the project does not need that import, remove it from `imports` in envgen.toml."
+        return package_hint(package, reason, error_text) + advice
     if package:
         return package_hint(package, reason, error_text)
     if name in FIXED_HINTS:
@@ -1917,7 +1979,7 @@ def result_of_error(name: str, device: Optional[str], error: Exception) -> Resul
 
 
 def is_gpu_busy(name: str, device: Optional[str], error_text: str) -> bool:
-    if device == "cpu" or name.startswith("package:"):
+    if device == "cpu" or name.startswith(("package:", "imports:")):
         return bool(re.search(CUDA_BUSY_ERRORS, error_text))
     return bool(device and re.search(BUSY_ERRORS, error_text))
 
@@ -1999,6 +2061,7 @@ class Worker:
             distributions = installed_distributions()
             for package in PLANNED["packages"]:
                 self.check_package(package, distributions)
+            self.check_project_imports()
         self.channel.send(dict(finished=True))
 
     def check_torch(self) -> None:
@@ -2042,6 +2105,15 @@ class Worker:
         for gpu in self.gpus:
             if module and ("kernel:" + name, gpu) not in self.done:
                 self.run_check("kernel:" + name, gpu, partial(run_kernel, module))
+
+    def check_project_imports(self) -> None:
+        has_nvidia_gpu = bool(self.gpus and PLANNED["cuda"])
+        by_module: Dict[str, List[str]] = {}
+        for name in PLANNED["imports"]:
+            by_module.setdefault(name.partition(".")[0], []).append(name)
+        for module, names in by_module.items():
+            if ("imports:" + module, None) not in self.done:
+                self.run_check("imports:" + module, None, partial(import_for_project, names, has_nvidia_gpu))
 
     def run_pending(self, checks: List[Check], device: Optional[str]) -> None:
         for check in checks:
