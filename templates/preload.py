@@ -10,7 +10,8 @@ import sys
 MODULE = "_envgen_preload"
 #: The file names of the libraries, by the top-level module that needs them.
 LIBRARIES: "dict[str, list[str]]" = {}
-DIRECTORIES = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib")
+#: From site-packages. The last is a conda environment's `lib`, for its C++ runtime.
+DIRECTORIES = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib", "../..")
 
 
 class Preloader:

@@ -17,6 +17,7 @@ from envgen.cli import invoke
 from envgen.host import system
 from envgen.matrix.tables import refresh_matrix
 from envgen.sources import config
+from tests.support.boards import board  # noqa: F401 (a fixture)
 from tests.support.index import Index
 from tests.support.wheels import LINUX, NUMPY, WINDOWS, copy_pip, torch_pair, wheel
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from envgen.backends.protocol import Installer
-from envgen.backends.wheels.preload import HOOK_FILES, install_hook
+from envgen.backends.wheels.preload import HOOK_FILES, cxx_runtime, install_hook
 from envgen.environments import guards
 from envgen.environments.audit import Audit
 from envgen.environments.jobs import refuse_if_in_use
@@ -174,8 +174,8 @@ def _stage_generated_files(
     if record.lock.preload == before.lock.preload:
         return set()
     sites = [site.relative_to(prefix) for site in site_directories(prefix)]
-    if record.lock.preload:
-        install_hook(record.lock.preload, [patch.new / site for site in sites])
+    if libraries := {**cxx_runtime(prefix), **record.lock.preload}:
+        install_hook(libraries, [patch.new / site for site in sites])
     return {path_key(f"{site.as_posix()}/{name}") for site in sites for name in HOOK_FILES}
 
 

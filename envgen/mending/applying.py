@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envgen.backends.protocol import Context
 from envgen.backends.wheels.install import WheelInstaller
-from envgen.backends.wheels.preload import HOOK_FILES, install_hook, installed_hook
+from envgen.backends.wheels.preload import HOOK_FILES, cxx_runtime, install_hook, installed_hook
 from envgen.backends.wheels.tools import wheel_selector
 from envgen.environments.baseline import edited_files, is_own_build
 from envgen.environments.jobs import refuse_if_in_use
@@ -64,8 +64,8 @@ def _stage(patch: Patch, site: Site, swap: Swap, lock: Lock, context: Context) -
     for staged in site_directories(patch.new):
         if staged != packages:
             move_files(files_under(staged), staged, packages)
-    if lock.metadata.preload:
-        install_hook({**installed_hook(site.packages), **lock.metadata.preload}, [packages])
+    if libraries := {**(cxx_runtime(site.root) if has_torch else {}), **lock.metadata.preload}:
+        install_hook({**installed_hook(site.packages), **libraries}, [packages])
     return names
 
 

@@ -60,7 +60,7 @@ def amd_violations(build: Build, host: Host, matrix: Matrix) -> Iterator[Violati
         target = str(gpu.gfx)
         gap = _gap(build, target, matrix)
         if gap and (target in build.gfx or not gap.rocm):
-            yield Violation(gap.cause, f"does not work on the {gpu}: {gap.why}")
+            yield Violation(gap.cause, f"has no kernels that work on the {gpu}: {gap.why}")
         elif target not in build.gfx:
             usable = usable_targets(build, matrix)
             is_older = all(_age(target) < _age(other) for other in usable)

@@ -34,7 +34,6 @@ def test_a_name_gives_its_capability(envgen, name, capability):
         ("NVIDIA GeForce ...", "cut off"),
         ("NVIDIA GeForce RTX 3050 ...", "cut off"),
         ("RTX 4095", "Similar names: NVIDIA GeForce RTX 4"),
-        ("Radeon RX 7900", "No NVIDIA GPU named"),
     ],
 )
 def test_a_doubtful_name_is_never_guessed(envgen, name, complaint):

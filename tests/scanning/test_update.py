@@ -168,9 +168,9 @@ def test_maintainers_get_a_small_diff_and_an_audit(envgen, pypi, repo):
     envgen("matrix", "audit", "--torch", "1.4").failed(5, "No row could be compared")
 
 
-def test_lock_tells_of_a_newer_torch(envgen, pypi, pytorch):
+def test_lock_judges_a_newer_torch(envgen, pypi, pytorch):
     publish(pypi.folder, "3.0.0", "cu140", "sm_130", tagged=False)
-    envgen("lock", "-n", "x", *PASCAL, *OWN_PYTHON).said("torch 3.0.0 is out", "envgen matrix update")
+    envgen("lock", "-n", "x", *PASCAL, *OWN_PYTHON).said("3.0.0+cu140", "Not 2.15.0 to 3.0.0", "torch 2.14.1+cu126")
 
 
 def test_lock_goes_by_the_wheel_where_the_row_was_not_measured(envgen, pytorch, repo):

@@ -54,20 +54,22 @@ def torch_files(release, variant):
     return {"torch/__init__.py": TORCH, "torch/version.py": version}
 
 
-def torch_pair(folder, release, vision, variant, platform=LINUX, tagged=True, requires=("filelock",)):
+def torch_pair(
+    folder, release, vision, variant, platform=LINUX, tagged=True, requires=("filelock",), python="py3-none"
+):
     tag = f"+{variant}" if tagged else ""
-    wheel(folder, "torch", release + tag, requires, platform, torch_files(release, variant))
+    wheel(folder, "torch", release + tag, requires, platform, torch_files(release, variant), python)
     files = {"torchvision/__init__.py": TORCHVISION + f"# {variant}"}
-    wheel(folder, "torchvision", vision + tag, [f"torch=={release}", "numpy"], platform, files)
+    wheel(folder, "torchvision", vision + tag, [f"torch=={release}", "numpy"], platform, files, python)
 
 
-def source_project(folder, name, requires=()):
+def source_project(folder, name, requires=(), version="1.0"):
     """A project with a build backend of its own, so that building it needs no download."""
     folder.mkdir(parents=True)
-    built = wheel(folder / "built", name, "1.0", requires)
+    built = wheel(folder / "built", name, version, requires)
     (folder / "pyproject.toml").write_text(
         '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-        f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = {list(requires)!r}\n'
+        f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = {list(requires)!r}\n'
     )
     (folder / "backend.py").write_text(
         "import shutil\n"

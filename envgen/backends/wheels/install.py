@@ -15,7 +15,7 @@ from envgen.backends.wheels.build_indexes import build_indexes
 from envgen.backends.wheels.integrity import matches_wheel, suspect_files
 from envgen.backends.wheels.local_paths import without_hash_signs
 from envgen.backends.wheels.locked_files import WheelFinder
-from envgen.backends.wheels.preload import install_hook
+from envgen.backends.wheels.preload import cxx_runtime, install_hook
 from envgen.backends.wheels.sdist import SdistBuilds
 from envgen.backends.wheels.uv import run_uv, uv_cache, uv_error
 from envgen.backends.wheels.uv_output import Outcome, build_announcement
@@ -53,8 +53,8 @@ class WheelInstaller:
     def install(self, python: Path, prefix: Path, size: int) -> None:
         """Install and check the packages. `size` is the download with an empty cache."""
         self._install(["--python", str(python)], prefix, size)
-        if self._preload:
-            install_hook(self._preload, site_directories(prefix))
+        if libraries := {**cxx_runtime(prefix), **self._preload}:
+            install_hook(libraries, site_directories(prefix))
 
     def stage(self, python: Path, staging: Path, size: int) -> None:
         """Install and check the packages in a directory of their own. Their scripts start `python`."""

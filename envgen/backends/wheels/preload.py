@@ -7,11 +7,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from envgen.host import system
 from envgen.system.paths import shipped
 from envgen.text import read_or_empty
 
 _MODULE = "_envgen_preload"
 HOOK_FILES = (f"{_MODULE}.py", f"{_MODULE}.pth")
+_CXX_RUNTIME = "libstdc++.so.6"
+
+
+def cxx_runtime(prefix: Path) -> dict[str, list[str]]:
+    """Return the hook's entry for a conda environment whose libstdc++ is newer than the system's.
+
+    A wheel of torch loads the system's. Conda's packages, imported after it, would then fail for want of their own.
+    """
+    own = _cxx_version([prefix / "lib"])
+    if not own:
+        return {}
+    of_system = _cxx_version([*system.ROOT.glob("usr/lib*"), *system.ROOT.glob("usr/lib/*-linux-gnu")])
+    return {"torch": [_CXX_RUNTIME]} if own > of_system else {}
+
+
+def _cxx_version(directories: Iterable[Path]) -> int:
+    endings = [path.suffix[1:] for directory in directories for path in directory.glob(f"{_CXX_RUNTIME}.0.*")]
+    return max(map(int, filter(str.isdecimal, endings)), default=0)
 
 
 def render_hook(libraries: Mapping[str, Sequence[str]]) -> str:

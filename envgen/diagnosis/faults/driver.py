@@ -222,7 +222,8 @@ def _kernel_module_missing(case: Case) -> Iterator[Evidence]:
 @fault(
     "driver-missing",
     "No NVIDIA driver is installed.",
-    "Install one and reboot; no CUDA toolkit is needed. `envgen plan --gpu NAME` names those that suit the card.",
+    "Install one and reboot; no CUDA toolkit is needed. `envgen plan --gpu NAME` names those that suit the card. "
+    "An AMD or Intel card needs the ROCm build or the XPU build of torch instead, which `envgen install` chooses.",
     patterns=("Found no NVIDIA driver on your system",),
     only_without_gpu=True,
     explains=("driver-broken",),
