@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from envgen.host import system
+from envgen.host.model import Host
 from tests.support.boards import ARC_B580, IRIS_XE, RX_6600, RX_7900, RYZEN_IGPU
 from tests.support.patients import RTX_4090, write
 
@@ -59,7 +61,8 @@ def test_a_host_with_an_nvidia_gpu_has_none_of_the_new_fields(envgen, board, gpu
     assert found["warnings"] == [] and [card.keys() & {"gfx", "family"} for card in found["gpus"]] == [set()]
 
 
-def test_a_jetson_is_known_by_its_own_files(envgen, board):
+def test_a_jetson_is_known_by_its_own_files(envgen, board, monkeypatch):
+    monkeypatch.setattr(system, "this_system", lambda: Host(os="linux", arch="aarch64", glibc="2.35"))
     root = board()
     write(root / "proc/device-tree/compatible", "nvidia,p3737-0000+p3701-0005\0nvidia,tegra234\0")
     write(root / "proc/device-tree/model", "NVIDIA Jetson AGX Orin Developer Kit\0")

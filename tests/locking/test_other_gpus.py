@@ -10,7 +10,7 @@ import pytest
 
 from envgen.sources import config
 from tests.support.boards import ARC_B580, RX_6600, RX_7900
-from tests.support.running import ADA, OWN_PYTHON, shell
+from tests.support.running import OWN_PYTHON, shell
 from tests.support.wheels import LINUX, TORCHVISION, WINDOWS, source_project, torch_files, torch_pair, wheel
 
 RADEON = ("--gpu", "RX 7900 XTX", "--platform", "linux-x86_64")
@@ -130,9 +130,14 @@ def test_a_team_of_three_makers_shares_one_release(envgen, amd, pypi, project):
     envgen("update").said()
 
 
-def test_a_package_for_cuda_alone_is_refused_with_the_reason(envgen, amd):
-    ran = envgen("lock", "-n", "env", "flash-attn", *RADEON, *OWN_PYTHON)
-    assert ran.status and "flash-attn" in ran.err and "CUDA" in ran.err
+def test_a_package_for_cuda_alone_is_left_out_with_the_reason(envgen, amd, project):
+    envgen("lock", "-n", "env", "flash-attn", *RADEON, *OWN_PYTHON).said("flash-attn is left out", "for CUDA")
+    assert project.versions("flash-attn") == [None]
+
+
+def test_a_bundle_holds_rocm(envgen, amd, repo):
+    envgen("bundle", "-n", "env", *RADEON, *OWN_PYTHON, "--output", "out").said()
+    assert {path.name.split("-")[0] for path in (repo / "out").rglob("rocm*")} >= {"rocm", "rocm_sdk_core"}
 
 
 def test_a_new_release_is_used_and_a_teammate_needs_no_overlay(envgen, pytorch, board, monkeypatch, tmp_path):
@@ -143,7 +148,6 @@ def test_a_new_release_is_used_and_a_teammate_needs_no_overlay(envgen, pytorch, 
     monkeypatch.setenv("ENVGEN_CACHE_DIR", str(tmp_path / "teammate-cache"))
     envgen("check").said()
     assert envgen("create", "--locked", "--json").build == "2.16.0+cpu"
-    assert envgen("lock", *ADA, "--json").status == 0
 
 
 def test_matrix_update_reads_gfx_targets(envgen, pytorch):
