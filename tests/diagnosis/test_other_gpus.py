@@ -20,6 +20,7 @@ pytestmark = pytest.mark.skipif(sys.version_info[:2] > (3, 13), reason="the rele
         (RX_6600, "2.13.0+rocm7.2", None, ["gfx-override-missing"]),
         (RX_6600, "2.13.0+rocm7.2", "10.3.0", []),
         (("1002", "7550", 120001), "2.5.1+rocm6.2", None, ["gpu-too-new"]),
+        (RX_6600, "2.12.0+rocm7.14.0", None, ["gfx-kernels-missing"]),
     ],
 )
 def test_the_build_against_a_radeon(env, board, monkeypatch, card, version, override, expected):
@@ -28,6 +29,15 @@ def test_the_build_against_a_radeon(env, board, monkeypatch, card, version, over
     if override:
         monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", override)
     assert env.faults() == expected
+
+
+def test_a_chip_on_which_no_build_works(env):
+    env.torch("2.13.0+rocm7.2")
+    assert env.faults("--gpu", "gfx1033") == ["gpu-unsupported"]
+
+
+def test_a_program_that_asks_for_xpu(reported):
+    assert "xpu-build-missing" in reported("AssertionError: Torch not compiled with XPU enabled").findings
 
 
 def test_no_kfd(env, board):

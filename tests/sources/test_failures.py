@@ -31,7 +31,7 @@ def test_the_status_decides_whatever_the_message_says(serve, status, outcome):
 
 def test_an_avoided_site_is_not_contacted(serve):
     index = serve("index")
-    error = failure_of(f"{index.url}/file.whl", avoided_site=index.url.removeprefix("http://"))
+    error = failure_of(f"{index.url}/file.whl", avoided_sites=((index.url.removeprefix("http://"), "PyTorch"),))
 
     assert outcome_of_error(error.amended("Reworded.")).status == "redirects"
     assert not index.requests

@@ -101,12 +101,15 @@ def test_sources_that_list_the_build_and_do_not_deliver_it(envgen, pytorch, serv
 
 @pytest.mark.parametrize(
     ("version", "complaint"),
-    [("2.14.1+cu126", "for Python 3.10, but not torchvision 0.29.1+cu126"), ("9.0.0+cu140", "envgen matrix update")],
+    [
+        ("2.14.1+cu126", "for Python 3.10, but not torchvision 0.29.1+cu126"),
+        ("9.0.0+cu140", "does not list its GPU architectures"),
+    ],
 )
 def test_a_folder_that_nearly_has_the_build(envgen, pypi, tmp_path, version, complaint):
     wheel(tmp_path / "got", "torch", version, (), "win_amd64", torch_files(*version.split("+")), "cp310-cp310")
     flags = ("--platform", "windows-x86_64", "--mirror", str(tmp_path / "got"))
-    envgen("lock", "-n", "env", *PASCAL, *flags).failed(5, complaint)
+    assert complaint in envgen("lock", "-n", "env", *PASCAL, *flags).failed(5).text
 
 
 def test_files_that_were_downloaded_by_hand(envgen, pypi, tmp_path):
