@@ -22,6 +22,8 @@ from envgen.resolve.request import BACKEND_SOURCES
 from envgen.text import join_words
 from envgen.versions import version_tuple
 
+_OTHER_KINDS = {AcceleratorKind.ROCM: "ROCm", AcceleratorKind.XPU: "XPU"}
+
 # How hard each cause is to fix: another Python is free, another card is not.
 _COST = {
     rules.PYTHON_UNSUPPORTED: 1,
@@ -212,7 +214,8 @@ def _none_exists(host: Host, constraints: Constraints, releases: list[str], matr
     if set(variants) == {CPU}:
         message = f"For {host.platform}, torch{constraints.torch} is known only as a CPU build."
         return message, [rules.CPU_ONLY]
-    message = f"No build of {_describe(constraints)} is known for {host.platform}."
+    kind = "" if constraints.variant or host.gpu_kind not in _OTHER_KINDS else f"{_OTHER_KINDS[host.gpu_kind]} "
+    message = f"No {kind}build of {_describe(constraints)} is known for {host.platform}."
     if variants:
         message += f" It comes for {join_words(variants[-8:])}."
     return message, []

@@ -49,3 +49,11 @@ def test_a_refusal_names_the_true_cause(envgen, flags, cause):
 def test_a_jetson_is_advised_a_jetpack_and_never_a_driver(envgen):
     remedy = envgen("plan", *ORIN, "--torch", "2.12", "--json").failed(3).json["error"]["remedy"]
     assert "JetPack 7.2" in remedy and "driver" not in remedy
+
+
+def test_jax_for_cuda_12_has_no_kernels_for_an_orin(envgen):
+    envgen("plan", *ORIN, "jax[cuda12]==0.11.1").failed(3, "no kernels that work on the Jetson AGX Orin")
+
+
+def test_the_conda_backend_has_no_rocm(envgen):
+    envgen("plan", "--gpu", "gfx1100", *LINUX, "--backend", "conda").failed(3, "No ROCm build", "--backend conda-pip")
