@@ -27,7 +27,7 @@ def lock_beside(file: Path) -> Path | None:
 
 def locked_versions(path: Path) -> dict[str, str]:
     """Return the versions in a lock by name, without local tags. Of several for a package, the last is the newest."""
-    text = read_text(path, _MAX_BYTES)
+    text = "".join(line.strip() + "\n" for line in read_text(path, _MAX_BYTES).splitlines())
     if text.lstrip().startswith("{"):
         found = _IN_JSON.findall(text)
     else:

@@ -6,6 +6,7 @@ import pytest
 
 from envgen import import_file
 from envgen.errors import BadInput
+from envgen.importing.other_locks import locked_versions
 from tests.importing.test_command import write
 
 SETUP_PY = """
@@ -153,3 +154,8 @@ def test_the_codes_imports_add_packages_bounds_and_checks(repo):
 def test_a_directory_that_is_no_project_is_not_scanned(repo):
     files = {"downloads/requirements.txt": "six", "downloads/other.py": "import pandas"}
     assert request_from(repo, files, "downloads").packages == ("six",)
+
+
+def test_a_lock_with_stray_spaces(repo):
+    (repo / "uv.lock").write_text('[[package]] \n  name = "einops" \n  version = "0.8.0" \n')
+    assert locked_versions(repo / "uv.lock") == {"einops": "0.8.0"}
