@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from platformdirs import user_cache_dir
 
 from envgen.cli import invoke
 from envgen.host import system
@@ -101,7 +100,7 @@ def repo(request, tmp_path, tmp_path_factory, monkeypatch, nvml_library):
         # Shared, so that each large file is fetched once.
         monkeypatch.setenv("ENVGEN_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "downloads"))
     if real and "UV_CACHE_DIR" not in os.environ:
-        monkeypatch.setenv("UV_CACHE_DIR", user_cache_dir("uv", appauthor=False))
+        monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv"))
     for name in ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     (tmp_path / "home").mkdir()

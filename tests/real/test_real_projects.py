@@ -33,7 +33,7 @@ def test_no_real_release_falls_between_the_matrixs_ranges(tmp_path):
 )
 def test_an_old_list_locks(envgen, repo, lines, expected):
     write(repo, {"requirements.txt": lines.replace(" ", "\n")})
-    envgen("import", ".", "-n", "old", "--backend", "pip").said()
+    envgen("import", ".", "-n", "env", "--backend", "pip").said()
     envgen("lock", "--nearest", *ADA).said()
     assert pins(repo).items() >= expected.items()
 
