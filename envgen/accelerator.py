@@ -23,6 +23,7 @@ class AcceleratorKind(Enum):
 
 #: The makers of the GPUs that each kind of build is for.
 MAKERS = {AcceleratorKind.CUDA: "NVIDIA", AcceleratorKind.ROCM: "AMD", AcceleratorKind.XPU: "Intel"}
+KIND_NAMES = {AcceleratorKind.CUDA: "CUDA", AcceleratorKind.ROCM: "ROCm", AcceleratorKind.XPU: "XPU"}
 
 
 class Accelerator(Struct, frozen=True):

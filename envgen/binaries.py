@@ -38,26 +38,25 @@ def read_architectures(chunks: Iterable[Bytes]) -> tuple[tuple[str, ...], tuple[
 
     `chunks` are the consecutive parts of one of the `ARCHITECTURE_LIBRARIES`.
     """
-    best = b""
-    overlap = b""
-    for chunk in chunks:
-        # Joining would copy a memory-mapped file, so a first chunk is searched as it is.
-        data = overlap + chunk[:] if overlap else chunk
-        best = max([best, *_ARCHITECTURE_LIST.findall(data)], key=_likelihood)
-        overlap = data[-_OVERLAP:]
-    names = best.decode()
+    names = max(_matches(_ARCHITECTURE_LIST, chunks), key=_likelihood).decode()
     return capabilities(names, "sm"), capabilities(names, "compute")
 
 
 def read_gfx_targets(chunks: Iterable[Bytes]) -> tuple[str, ...]:
     """Return the targets that a ROCm build lists in the same place, if it does."""
-    best = b""
+    names = max(_matches(_GFX_LIST, chunks), key=len).decode()
+    return tuple(dict.fromkeys(re.findall(r"gfx[0-9a-f]+", names)))
+
+
+def _matches(pattern: re.Pattern[bytes], chunks: Iterable[Bytes]) -> Iterator[bytes]:
+    """Yield an empty match, and then each one in the chunks, also across their borders."""
+    yield b""
     overlap = b""
     for chunk in chunks:
+        # Joining would copy a memory-mapped file, so a first chunk is searched as it is.
         data = overlap + chunk[:] if overlap else chunk
-        best = max([best, *_GFX_LIST.findall(data)], key=len)
+        yield from pattern.findall(data)
         overlap = data[-_OVERLAP:]
-    return tuple(dict.fromkeys(re.findall(r"gfx[0-9a-f]+", best.decode())))
 
 
 def _likelihood(names: bytes) -> tuple[int, bool]:

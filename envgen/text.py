@@ -113,6 +113,15 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} is not valid TOML: {error}.", remedy) from error
 
 
+def table_at(data: Any, *keys: str) -> dict[str, Any]:
+    """Return the table under these nested keys, or an empty one."""
+    for key in keys:
+        if not isinstance(data, dict):
+            return {}
+        data = data.get(key)
+    return data if isinstance(data, dict) else {}
+
+
 def has_conflict(text: str) -> bool:
     """Return whether the text has the markers of a merge conflict."""
     return re.search(r"^<{7} ", text, re.MULTILINE) is not None

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from envgen.accelerator import AcceleratorKind
 from envgen.diagnosis.log import Log, read_log
 from envgen.environments.registry import EnvironmentRecord
 from envgen.errors import DriverBroken
@@ -169,10 +168,6 @@ class Case(Struct, frozen=True):
     @property
     def has_amd_or_intel_build(self) -> bool:
         return self.build is not None and self.build.accelerator.is_amd_or_intel
-
-    @property
-    def has_amd_or_intel_gpu(self) -> bool:
-        return self.host.gpu_kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU)
 
     @property
     def installed_companions(self) -> tuple[str, ...]:

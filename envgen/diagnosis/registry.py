@@ -236,7 +236,7 @@ def _importance(finding: Diagnosis) -> tuple[int, int]:
 def _from_facts(case: Case, faults: list[Fault]) -> Iterator[_Found]:
     """Yield what the faults' detectors find."""
     without_gpu = case
-    if case.has_amd_or_intel_gpu:
+    if case.host.has_amd_or_intel_gpu:
         without_gpu = replace(case, machine=replace(case.machine, host=replace(case.host, gpus=())))
     for fault in faults:
         if fault.local_only and not case.machine.is_local:

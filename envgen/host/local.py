@@ -26,8 +26,8 @@ class Surroundings(Struct, frozen=True):
 
 def detect_local() -> Detection:
     """Detect this machine. Raises DriverBroken if it has an NVIDIA card that cannot be read."""
-    host, matrix = system.this_system(), load_matrix()
-    board = read_board(host, matrix) if host.arch == "aarch64" else None
+    host = system.this_system()
+    board = read_board(host, load_matrix()) if host.arch == "aarch64" else None
     # Boards before JetPack 6 have no NVML.
     if board and board.cuda:
         return Detection(board)

@@ -111,6 +111,10 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
         """The kind of build that its GPUs need, or None if it is not known to have any."""
         return self.gpus[0].kind if self.gpus else None
 
+    @property
+    def has_amd_or_intel_gpu(self) -> bool:
+        return self.gpu_kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU)
+
     def gpus_for(self, kind: AcceleratorKind) -> list[Gpu]:
         """One GPU of each chip that this kind of build can use."""
         return list({gpu.chip: gpu for gpu in self.gpus or () if gpu.kind is kind}.values())

@@ -34,11 +34,10 @@ def affected_packages(environment: Environment, touched: Collection[str]) -> set
     installed = distributions(environment.prefix)
     # torch imports what its own extras name, if it is installed. Its dependencies' extras are of no concern to it.
     torch_needs = {found.name: dependency_names(found, with_extras=found.name in family) for found in installed}
-    if not reachable([*family, _UNDECLARED], torch_needs).isdisjoint(touched):
+    of_torch = reachable([*family, _UNDECLARED], torch_needs)
+    if not of_torch.isdisjoint(touched):
         return None
-    edges = {found.name: dependency_names(found, with_extras=True) for found in installed}
-    for name in reachable([*family, _UNDECLARED], torch_needs):
-        edges.pop(name, None)
+    edges = {found.name: dependency_names(found, with_extras=True) for found in installed if found.name not in of_torch}
     return reachable(touched, reversed_edges(edges))
 
 

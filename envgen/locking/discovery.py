@@ -22,30 +22,34 @@ from envgen.sources.index_selector import IndexSelector
 from envgen.text import join_first
 from envgen.versions import at_least
 
+#: For each host, its best known build, if any runs there.
+BestBuilds = dict[Host, Build | None]
+
 
 def with_new_builds(session: Session, selector: IndexSelector, hosts: Sequence[Host]) -> Session:
     """Return the session whose matrix has the new builds that could be better for the hosts than the known ones."""
     # PyTorch's index is slow or blocked in some places, and is not needed while PyPI's newest release will do.
-    session = _scan(session, selector, hosts, asks_pytorch=False)
+    best = _best(session, hosts)
+    if extended := _scan(session, selector, best, asks_pytorch=False):
+        session, best = extended, _best(extended, hosts)
     newest = session.matrix.releases[-1]
-    is_served = all(build and build.source == PYPI and build.torch == newest for build in _best(session, hosts))
+    is_served = all(build and build.source == PYPI and build.torch == newest for build in best.values())
     if is_served or not selector.sources.pytorch_index:
         return session
-    return _scan(session, selector, hosts, asks_pytorch=True)
+    return _scan(session, selector, best, asks_pytorch=True) or session
 
 
-def _best(session: Session, hosts: Sequence[Host]) -> list[Build | None]:
-    builds: list[Build | None] = []
-    for host in hosts:
-        builds.append(None)
+def _best(session: Session, hosts: Sequence[Host]) -> BestBuilds:
+    best: BestBuilds = dict.fromkeys(hosts)
+    for host in best:
         with suppress(NoBuild):
-            builds[-1] = plan_host(session, host, session.accelerator).ranked[0]
-    return builds
+            best[host] = plan_host(session, host, session.accelerator).ranked[0]
+    return best
 
 
-def _scan(session: Session, selector: IndexSelector, hosts: Sequence[Host], asks_pytorch: bool) -> Session:
-    best = dict(zip(hosts, _best(session, hosts), strict=True))
-    allowed = {host: session.constraints(host).torch for host in hosts}
+def _scan(session: Session, selector: IndexSelector, best: BestBuilds, asks_pytorch: bool) -> Session | None:
+    """Return the session with the builds that are new and no older than the best, or None if there are none."""
+    allowed = {host: session.constraints(host).torch for host in best}
 
     def is_wanted(release: str, platform: str) -> bool:
         return any(
@@ -61,6 +65,6 @@ def _scan(session: Session, selector: IndexSelector, hosts: Sequence[Host], asks
     for reason in scan.unread:
         selector.downloads.note(reason)
     if not scan.tables.get("builds"):
-        return session
+        return None
     session.progress.step("New", f"{join_first(list(map(label_of, scan.tables['builds'])), 4)}, read from the wheels")
     return replace(session, matrix=session.matrix.extended(scan.tables))

@@ -48,7 +48,7 @@ def plan_swap(case: Case, solved: Solved, cure: Cure, requested: Collection[str]
     entries = [entry for entry in all_entries(solved.selection.lock.files) if entry.name != "pip" or "pip" in requested]
     locked = {entry.name for entry in entries}
     removed = {name for name in cure.remove if name in installed and name not in locked}
-    removed |= solved.selection.target.substitutes.keys() & installed.keys() & _overwritten(solved, locked)
+    removed |= installed.keys() & _overwritten(solved, locked)
     if solved.keeps_torch:
         entries = [entry for entry in entries if not _is_part_of_torch(entry, case)]
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from envgen.errors import BadInput
-from envgen.text import read_or_empty, read_text, read_toml
+from envgen.text import read_or_empty, read_text, read_toml, table_at
 
 _REQUIREMENTS_FILE = re.compile(r"[\w./-]*requirements[\w./-]*\.(?:txt|in)")
 
@@ -23,22 +23,22 @@ def dependencies_hash(directory: Path) -> str:
 def metadata_hash(directory: Path) -> str:
     """Return a hash that changes with what an editable install records: dependencies, version and entry points."""
     data = _pyproject(directory)
-    declared = [data.get("project"), data.get("build-system"), _table(data, "tool", "poetry")]
+    declared = [data.get("project"), data.get("build-system"), table_at(data, "tool", "poetry")]
     return _hash([*declared, *_dependencies(directory, data)])
 
 
 def _dependencies(directory: Path, data: dict[str, Any]) -> list[object]:
-    project = _table(data, "project")
+    project = table_at(data, "project")
     declared: list[object] = [project.get(key) for key in ("dependencies", "optional-dependencies", "requires-python")]
     dynamic = project.get("dynamic")
     if project and "dependencies" not in str(dynamic):
         return declared
 
-    poetry = _table(data, "tool", "poetry")
+    poetry = table_at(data, "tool", "poetry")
     declared += [poetry.get("dependencies"), poetry.get("extras")]
     # What a setup.py declares cannot be told apart from the rest of it.
     texts = [_text(directory / "setup.py"), _setup_cfg_options(directory)]
-    dynamic_files = json.dumps(_table(data, "tool", "setuptools", "dynamic"), default=str)
+    dynamic_files = json.dumps(table_at(data, "tool", "setuptools", "dynamic"), default=str)
     names = _REQUIREMENTS_FILE.findall(" ".join([*texts, dynamic_files]))
     names += re.findall(r'"([\w./-]+\.(?:txt|in))"', dynamic_files)
     return [*declared, *texts, *(_text(directory / name) for name in sorted(set(names)))]
@@ -61,13 +61,6 @@ def _text(path: Path) -> str:
 def _pyproject(directory: Path) -> dict[str, Any]:
     path = directory / "pyproject.toml"
     return read_toml(path) if path.is_file() else {}
-
-
-def _table(data: dict[str, Any], *keys: str) -> dict[str, Any]:
-    for key in keys:
-        value = data.get(key)
-        data = value if isinstance(value, dict) else {}
-    return data
 
 
 def _hash(declared: object) -> str:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from envgen.accelerator import AcceleratorKind
+from envgen.accelerator import KIND_NAMES
 from envgen.matrix.builds import CONDA_SOURCES, JETSON_INDEX, WHEEL_SOURCES, Build
 from envgen.resolve import pairings, rules
 from envgen.resolve.extension_reasons import extension_reasons
@@ -17,8 +17,6 @@ from envgen.resolve.ranking import Candidate, Evaluation, allowed_releases, is_r
 from envgen.resolve.refusal import closest_rejected
 from envgen.text import join_words
 from envgen.versions import series, version_tuple
-
-_KIND_NAMES = {AcceleratorKind.CUDA: "CUDA", AcceleratorKind.ROCM: "ROCm", AcceleratorKind.XPU: "XPU"}
 
 
 class Skip(Struct, frozen=True):
@@ -73,9 +71,7 @@ def why_skipped(plan: Plan, release: str) -> Skip:
         evaluation = closest_rejected(rejected)
         return Skip(key=evaluation.violations[0].cause, text=_first_violation(evaluation))
 
-    kind = (
-        "CPU" if plan.is_for_cpu else plan.constraints.variant or _KIND_NAMES[wanted_kind(plan.hosts[0], plan.matrix)]
-    )
+    kind = "CPU" if plan.is_for_cpu else plan.constraints.variant or KIND_NAMES[wanted_kind(plan.hosts[0], plan.matrix)]
     if plan.constraints.sources == CONDA_SOURCES:
         kind = f"conda {kind}"
     return Skip(key="absent", text=f"no {kind} build is known for {plan.hosts[0].platform}.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from envgen.accelerator import AcceleratorKind
+from envgen.accelerator import KIND_NAMES
 from envgen.errors import BadInput, EnvgenError, NoBuild
 from envgen.host.model import Host
 from envgen.matrix.builds import CONDA_SOURCES, CPU, Build
@@ -17,12 +17,10 @@ from envgen.resolve.advice import driver_advice
 from envgen.resolve.constraints import Constraints
 from envgen.resolve.nearest import suggest_nearest
 from envgen.resolve.package_refusal import refuse_framework
-from envgen.resolve.ranking import Evaluation, allowed_releases, rank, running_builds
+from envgen.resolve.ranking import Evaluation, allowed_releases, rank, running_builds, wanted_kind
 from envgen.resolve.request import BACKEND_SOURCES
 from envgen.text import join_words
 from envgen.versions import version_tuple
-
-_OTHER_KINDS = {AcceleratorKind.ROCM: "ROCm", AcceleratorKind.XPU: "XPU"}
 
 # How hard each cause is to fix: another Python is free, another card is not.
 _COST = {
@@ -147,7 +145,7 @@ def _remedy(
 def _suggest_other_sources(hosts: Sequence[Host], constraints: Constraints, matrix: Matrix) -> Iterator[str]:
     """Yield where else there is a build for a Jetson, or for a GPU of AMD's or Intel's."""
     is_jetson = rules.has_jetson(hosts[0], matrix)
-    if is_jetson or hosts[0].gpu_kind in (AcceleratorKind.ROCM, AcceleratorKind.XPU):
+    if is_jetson or hosts[0].has_amd_or_intel_gpu:
         backend = "conda-pip" if constraints.sources == CONDA_SOURCES else "conda"
         if builds := running_builds(hosts, replace(constraints, sources=BACKEND_SOURCES[backend]), matrix):
             yield f"--backend {backend} has {max(builds, key=lambda build: rank(build, hosts, matrix)).label}."
@@ -214,7 +212,7 @@ def _none_exists(host: Host, constraints: Constraints, releases: list[str], matr
     if set(variants) == {CPU}:
         message = f"For {host.platform}, torch{constraints.torch} is known only as a CPU build."
         return message, [rules.CPU_ONLY]
-    kind = "" if constraints.variant or host.gpu_kind not in _OTHER_KINDS else f"{_OTHER_KINDS[host.gpu_kind]} "
+    kind = f"{KIND_NAMES[wanted_kind(host, matrix)]} " if host.has_amd_or_intel_gpu and not constraints.variant else ""
     message = f"No {kind}build of {_describe(constraints)} is known for {host.platform}."
     if variants:
         message += f" It comes for {join_words(variants[-8:])}."

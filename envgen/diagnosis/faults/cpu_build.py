@@ -98,7 +98,7 @@ def _conda_channel(case: Case) -> Iterator[Evidence]:
     severity="note",
 )
 def _default_wheel(case: Case) -> Iterator[Evidence]:
-    if not has_unwanted_cpu_build(case) or case.env.installer == "conda" or case.has_amd_or_intel_gpu:
+    if not has_unwanted_cpu_build(case) or case.env.installer == "conda" or case.host.has_amd_or_intel_gpu:
         return
     if case.build and case.matrix.is_on_pypi(case.build):
         yield Evidence(f"PyPI's torch {case.build.torch} for {case.host.platform} has no CUDA")

@@ -28,7 +28,7 @@ def _may_use(path: Path) -> bool:
     local_only=True,
 )
 def _device_denied(case: Case) -> Iterator[Evidence]:
-    if not case.has_amd_or_intel_gpu or case.host.driver_os != "linux":
+    if not case.host.has_amd_or_intel_gpu or case.host.driver_os != "linux":
         return
     facts = []
     kfd = system.ROOT / "dev/kfd"

@@ -31,7 +31,7 @@ def _other_maker(case: Case) -> Iterator[Evidence]:
     if kind and kind is not build.accelerator.kind:
         message = f"This build is for an {maker} GPU, and cannot use the machine's {MAKERS[kind]} card."
         # Beside an NVIDIA card, which decides, the machine may well have the other maker's too.
-        severity: Severity | None = None if case.has_amd_or_intel_gpu else "warning"
+        severity: Severity | None = None if case.host.has_amd_or_intel_gpu else "warning"
         yield Evidence(facts, message, remedies.rebuild(case), severity)
     elif kind is None and build.accelerator.is_amd_or_intel:
         message = f"This build is for an {maker} GPU, and none was found. Whether it fits one is not checked."

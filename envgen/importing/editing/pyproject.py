@@ -11,10 +11,9 @@ from tomlkit.items import Array
 
 from envgen.errors import BadInput
 from envgen.importing.editing.protocol import is_entry_for, merged_entry, path_from
-from envgen.importing.formats.pyproject.tables import table_at
 from envgen.project.toml_edits import has_comments, with_comments_of
 from envgen.resolve.packages import UserRequirement, normalise, parse_package
-from envgen.text import read_toml
+from envgen.text import read_toml, table_at
 
 Table = MutableMapping[str, Any]
 #: The keys by which Poetry takes a package from elsewhere than an index.

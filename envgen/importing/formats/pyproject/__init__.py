@@ -8,10 +8,10 @@ from envgen.importing.formats.pixi import read_pixi_tables
 from envgen.importing.formats.pyproject.reader import DependencyReader
 from envgen.importing.formats.pyproject.settings import read_settings, with_uv_toml
 from envgen.importing.formats.pyproject.shapes import check_shape
-from envgen.importing.formats.pyproject.tables import Pyproject, table_at
+from envgen.importing.formats.pyproject.tables import Pyproject
 from envgen.importing.formats.pyproject.unused import report_unused
 from envgen.importing.model import Contents, FileFormat, NoDependencies, OptionalSets
-from envgen.text import parse_toml
+from envgen.text import parse_toml, table_at
 
 _TOML = re.compile(
     r"""^[^\S\n]*(\[\[? *["']?[A-Za-z][^\n,]*\] *(#.*)?$|(project|tool)(\.[\w.-]+)? *= *["'{\[])""", re.M

@@ -9,10 +9,10 @@ from pathlib import Path
 from envgen.errors import BadInput
 from envgen.importing.formats.pyproject.exported import is_exported_line
 from envgen.importing.formats.pyproject.shapes import check_shape
-from envgen.importing.formats.pyproject.tables import Pyproject, SetKey, Table, as_list, table_at
+from envgen.importing.formats.pyproject.tables import Pyproject, SetKey, Table, as_list
 from envgen.importing.model import ProjectSettings
 from envgen.resolve.packages import normalise
-from envgen.text import read_toml
+from envgen.text import read_toml, table_at
 
 _INDEX_KEYS = ("index", "index-url", "extra-index-url", "find-links")
 

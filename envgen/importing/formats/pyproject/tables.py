@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from envgen.importing.model import Line
 from envgen.resolve.packages import normalise
+from envgen.text import table_at
 
 #: The name and the extras at the start of a requirement.
 REQUIREMENT_HEAD = re.compile(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?")
@@ -31,15 +32,6 @@ class SetKey(NamedTuple):
     #: "extra" or "group".
     kind: str
     name: str
-
-
-def table_at(data: Any, *keys: str) -> Table:
-    """Return the table under these nested keys, or an empty one."""
-    for key in keys:
-        if not isinstance(data, dict):
-            return {}
-        data = data.get(key)
-    return data if isinstance(data, dict) else {}
 
 
 def as_list(value: Any) -> list[Any]:
