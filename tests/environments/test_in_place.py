@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.environments.test_user_files import furnish, is_verifying
+from tests.environments.test_user_files import furnish
 from tests.support.binaries import elf
 from tests.support.channels import package, python_package
 from tests.support.environments import verifying
@@ -97,7 +97,7 @@ def test_a_package_that_does_not_import_is_taken_back(envgen, env, pypi, repo):
 
 def test_a_kill_is_undone_and_the_work_after_it_is_kept(envgen, env, tmp_path):
     is_furnished = furnish(env)
-    with verifying(is_verifying(env), "add", "six", "numpy<2"):
+    with verifying("add", "six", "numpy<2"):
         pass
     env.install_by_hand(wheel(tmp_path, "alpha", "1.0"))
     patched = env.append(env.site / "six/__init__.py")

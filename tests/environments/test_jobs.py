@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.environments.test_user_files import is_verifying
 from tests.support.environments import verifying
 from tests.support.running import ADA, ENVGEN
 
@@ -63,7 +62,7 @@ def test_a_job_may_change_its_own_environment(env):
 
 
 def test_recovery_from_a_kill_waits_for_the_job(envgen, env):
-    with verifying(is_verifying(env), "add", "six", "numpy<2"):
+    with verifying("add", "six", "numpy<2"):
         pass
     with job(env.prefix / "bin/python", "-c", LOAD_TORCH + WAIT) as child:
         envgen("list").said()

@@ -39,18 +39,6 @@ def furnish(env):
     return is_furnished
 
 
-def is_verifying(env):
-    """Whether the environment with six is finished, but not verified."""
-
-    def marker():
-        try:
-            return "six" in json.loads((env.prefix / "envgen.json").read_text())["installed"]
-        except OSError:
-            return False
-
-    return marker
-
-
 def test_files_stay_in_place_through_rebuilds_and_undo(envgen, env):
     is_furnished = furnish(env)
     envgen(*REBUILD, "six").said("your own files stay in place", "checkpoints")
@@ -189,7 +177,7 @@ def test_an_upgrade_by_hand_is_named(envgen, env, pypi):
 
 def test_work_after_a_kill_survives_the_recovery(envgen, env, tmp_path):
     is_furnished = furnish(env)
-    with verifying(is_verifying(env), *REBUILD, "six"):
+    with verifying(*REBUILD, "six"):
         pass
     env.install_by_hand(wheel(tmp_path, "alpha", "1.0"))
     notes = env.write("notes.txt", "after the kill")
@@ -204,7 +192,7 @@ def test_work_after_a_kill_survives_the_recovery(envgen, env, tmp_path):
 def test_a_first_environment_that_was_used_after_a_kill_stays(envgen, lazy, tmp_path):
     env = Installed(tmp_path / "data/envs/env")
     command = ("create", "-n", "env", "--backend", "pip", *ADA, *OWN_PYTHON, "six")
-    with verifying(is_verifying(env), *command):
+    with verifying(*command):
         pass
     notes = env.write("notes.txt")
     envgen("list").said("holds files of yours")
@@ -213,7 +201,7 @@ def test_a_first_environment_that_was_used_after_a_kill_stays(envgen, lazy, tmp_
 
 
 def test_another_data_directory_waits_for_the_prefix(envgen, env, tmp_path, monkeypatch):
-    with verifying(is_verifying(env), "add", "six", "numpy<2"):
+    with verifying("add", "six", "numpy<2"):
         monkeypatch.setenv("ENVGEN_DATA_DIR", str(tmp_path / "other"))
         envgen("add", "numpy<2", "--prefix", env.prefix).failed(5, f"ENVGEN_DATA_DIR={tmp_path / 'data'}")
         envgen("remove", "--prefix", env.prefix).failed(5, "Another envgen")

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import venv
 from itertools import count
 from pathlib import Path
@@ -263,11 +262,8 @@ def test_in_a_project_no_python_is_taken_from_the_path(envgen, env, monkeypatch)
 
 
 def test_a_torch_that_was_installed_after_a_kill_is_not_mixed_with_the_old_one(envgen, env, pypi):
-    def is_swapped():
-        return (env.site / "torch-2.14.0.dist-info").exists() and (env.site / "torchvision-0.29.0.dist-info").exists()
-
-    with verifying(is_swapped, "install", *ADA):
-        time.sleep(0.5)
+    with verifying("install", *ADA):
+        pass
     env.fill(pypi.folder, "torch==2.16.0", "torchvision==0.29.2")
     envgen("install", *ADA, "--dry-run").said("torch-2.16.0.dist-info")
     assert [path.name for path in env.site.glob("torch-*")] == ["torch-2.14.0+cpu.dist-info"]

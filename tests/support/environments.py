@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,14 +50,16 @@ class Installed:
 
 
 @contextmanager
-def verifying(marker, *arguments):
+def verifying(*arguments, **options):
     """Yield a run of envgen that has put its new environment in place, and hangs in the checks. It is then killed."""
-    variables = {**os.environ, "SIMULATED_FAULT": "mm@cpu:hang"}
-    with start(*arguments, env=variables) as child:
-        try:
-            wait_until(lambda: child.poll() is not None or marker())
-            assert child.poll() is None, child.stderr.read()
-            yield child
-        finally:
-            if child.poll() is None:
-                os.killpg(child.pid, signal.SIGKILL)
+    with tempfile.TemporaryDirectory() as folder:
+        hanging = Path(folder, "hanging")
+        variables = {**os.environ, "SIMULATED_FAULT": "mm@cpu:hang", "SIMULATED_HANG_SIGNAL": str(hanging)}
+        with start(*arguments, env=variables, **options) as child:
+            try:
+                wait_until(lambda: child.poll() is not None or hanging.exists())
+                assert child.poll() is None, child.stderr.read()
+                yield child
+            finally:
+                if child.poll() is None:
+                    os.killpg(child.pid, signal.SIGKILL)

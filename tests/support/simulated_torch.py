@@ -4,6 +4,7 @@ SIMULATED_GPUS is their count. SIMULATED_FAULT is `operation@device:what`, sever
 `what` is `wrong`, `crash`, `hang` or the text of a RuntimeError. SIMULATED_CARDS is NVML's count of whole cards, which
 torch.cuda.device_count() returns, where MIG makes it differ. SIMULATED_LOADS is `operation:library`, for a library that
 the operation opens on a GPU: without it `init` finds no driver, and anything else aborts as cuDNN 8 does.
+SIMULATED_HANG_SIGNAL is a file to create when a hang begins.
 """
 
 import ctypes
@@ -11,6 +12,7 @@ import math
 import os
 import signal
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 from torch import version
@@ -40,6 +42,7 @@ def _faulty(operation, device):
             if what == "crash":
                 os.kill(os.getpid(), signal.SIGSEGV)
             if what == "hang":
+                Path(os.environ.get("SIMULATED_HANG_SIGNAL", os.devnull)).write_bytes(b"")
                 time.sleep(120)
             if what != "wrong":
                 raise RuntimeError(what)

@@ -12,7 +12,8 @@ import pytest
 
 import envgen as api
 from envgen.progress import Silent
-from tests.support.running import ADA, ENVGEN, GTX_1080, PASCAL, RTX_5090, snapshot, start, wait_until
+from tests.support.environments import verifying
+from tests.support.running import ADA, ENVGEN, GTX_1080, PASCAL, RTX_5090, snapshot, start
 from tests.support.wheels import wheel
 
 
@@ -161,18 +162,12 @@ class TestNothingIsLost:
         return lambda: (snapshot(repo), snapshot(self.prefix.parent)) == before
 
     @pytest.fixture
-    def stuck(self, monkeypatch):
+    def stuck(self):
         """A run that has put a new environment in place, and hangs while verifying it."""
-        variables = {**os.environ, "SIMULATED_FAULT": "mm@cpu:hang"}
         # A test run that was started in the background would hand down its deafness to Ctrl-C.
         listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        with start("create", *ADA, "six", "numpy<2", env=variables, preexec_fn=listening) as child:
-            try:
-                wait_until(lambda: list(self.prefix.glob("lib/*/site-packages/six")))
-                yield child
-            finally:
-                if child.poll() is None:
-                    os.killpg(child.pid, signal.SIGKILL)
+        with verifying("create", *ADA, "six", "numpy<2", preexec_fn=listening) as child:
+            yield child
 
     def test_a_gpu_that_torch_cannot_see(self, envgen, gpu, untouched, monkeypatch):
         gpu(RTX_5090)
