@@ -64,6 +64,11 @@ def path_key(relative_path: str) -> str:
     return posixpath.normpath(relative_path)
 
 
+def name_key(name: str) -> str:
+    """Return a file name as a `path_key` spells it."""
+    return name.lower() if sys.platform == "win32" else name
+
+
 def is_bytecode(key: str) -> bool:
     return f"/{BYTECODE_DIRECTORY}/" in f"/{key}/"
 
@@ -72,7 +77,7 @@ def parents_of(keys: Iterable[str]) -> set[str]:
     """Return every directory that holds one of the files, at any depth."""
     parents: set[str] = set()
     for key in keys:
-        parent = posixpath.dirname(key)
+        parent = key.rpartition("/")[0]
         while parent and parent not in parents:
             parents.add(parent)
             parent = posixpath.dirname(parent)

@@ -14,7 +14,7 @@ from envgen.environments.baseline import Baseline, Fork, baseline_of, is_unchang
 from envgen.environments.manifest import ManifestEntry, tail_of
 from envgen.environments.registry import environment_at
 from envgen.errors import BadInput
-from envgen.package_files import BYTECODE_DIRECTORY, parents_of, path_key
+from envgen.package_files import BYTECODE_DIRECTORY, name_key, parents_of, path_key
 
 # envgen and the installers rewrite these as they go. The variables in conda-meta/state are carried apart.
 _BOOKKEEPING = re.compile(
@@ -91,18 +91,20 @@ class _Scan:
     def visit(self, directory: str, relative: str) -> None:
         with os.scandir(directory) as scanned:
             entries = list(scanned)
+        directory_key = name_key(relative)
         for entry in entries:
             path = relative + entry.name
-            key = path_key(path)
-            if entry.name == BYTECODE_DIRECTORY or _BOOKKEEPING.fullmatch(key):
-                continue
+            key = directory_key + name_key(entry.name)
             is_directory = entry.is_dir(follow_symlinks=False)
-            if is_directory and key in self._directories:
-                self.visit(entry.path, f"{path}/")
-            elif not is_directory and key in self._files:
+            if not is_directory and key in self._files:
                 self.seen.add(key)
-                if not is_unchanged(entry.path, entry.stat(follow_symlinks=False), self._files[key]):
+                is_edited = not is_unchanged(entry.path, entry.stat(follow_symlinks=False), self._files[key])
+                if is_edited and not _BOOKKEEPING.fullmatch(key):
                     self.edited.append(path)
+            elif entry.name == BYTECODE_DIRECTORY or _BOOKKEEPING.fullmatch(key):
+                continue
+            elif is_directory and key in self._directories:
+                self.visit(entry.path, f"{path}/")
             elif not relative.endswith((".dist-info/", ".egg-info/")):
                 self.added.append(path)
 

@@ -71,7 +71,7 @@ def _with_earlier_hosts(session: Session, machines: Machines, earlier: Environme
     if not hosts or session.machine_query.names_a_machine or session.accelerator or machines.own[0].gpus:
         return machines
     session.progress.step("As before", f"for {hosts[0]}; --via or --host reads that machine again")
-    return Machines(hosts, are_remembered=True)
+    return Machines(hosts, login_node=machines.own[0])
 
 
 def _detect(session: Session, destination: Destination) -> Machines:

@@ -114,8 +114,7 @@ def _touched_packages(installed: Installed, environment: Environment, earlier: E
 
 
 def _local_machine(session: Session, lock: Lock, machines: Machines) -> Host | None:
-    is_another = session.machine_query.is_described or machines.are_remembered
-    detected = None if is_another else machines.own[0]
+    detected = None if session.machine_query.is_described else machines.login_node or machines.own[0]
     return machine_to_check(lock.metadata, detected, session.matrix, session.progress)
 
 

@@ -34,8 +34,8 @@ class Machines(Struct, frozen=True):
     nodes: tuple[ProbeResult, ...] = ()
     #: The Pythons of this machine that some node does not see.
     unshared_pythons: tuple[Path, ...] = ()
-    #: Whether `own` are the machines that the environment was made for, because this one has no GPU.
-    are_remembered: bool = False
+    #: This machine, if it has no GPU and `own` are therefore the machines that the environment was made for.
+    login_node: Host | None = None
 
     @property
     def team(self) -> list[Host]:

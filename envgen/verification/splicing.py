@@ -50,7 +50,8 @@ def spliced_script() -> str:
     bodies = []
     for part in PARTS:
         source = (shipped("templates") / f"{part}.py").read_text("ascii")
-        module = ast.parse(source)
+        # The docstring and the imports come before the first two blank lines. Parsing the rest would slow each run.
+        module = ast.parse(source.partition("\n\n\n")[0])
         own_imports = [node for node in module.body if isinstance(node, _Import)]
         imports += own_imports
         titles.append(ast.get_docstring(module))

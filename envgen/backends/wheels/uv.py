@@ -119,8 +119,11 @@ def uv_cache() -> Path:
 @cache
 def default_index() -> str:
     """Return PyPI's URL, as uv knows it."""
-    arguments = ["pip", "compile", "-", "--emit-index-url", "--no-cache", "--python", sys.executable]
+    arguments = ["pip", "compile", "-", "--emit-index-url", "--python", sys.executable]
     outcome = run_uv(arguments, Network())
+    if outcome.status:
+        # Its cache may be read-only. Without one it takes four times as long, since it must start Python.
+        outcome = run_uv([*arguments, "--no-cache"], Network())
     match = re.search(r"^--index-url (\S+)", outcome.output, re.MULTILINE)
     if match is None:
         raise InstallFailed(f"uv does not run: {outcome.complaint}", "Install envgen again.")
