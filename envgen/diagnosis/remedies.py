@@ -18,6 +18,7 @@ from envgen.resolve.constraints import parse_request
 from envgen.resolve.plan import resolve
 from envgen.resolve.ranking import Candidate, Preferences
 from envgen.resolve.request import Request
+from envgen.session.allowed_sources import SourceOverrides, allowed_sources
 from envgen.sources import config
 from envgen.text import shell_quote
 from envgen.versions import release_of, series, version_tuple
@@ -145,7 +146,9 @@ def nearest_working_build(case: Case) -> Candidate | None:
             request = Request("pip", python, packages=case.installed_companions)
             constraints = parse_request(request, case.host.platform, case.matrix)
             plan = resolve([case.host], constraints, Preferences(), case.matrix)
-            candidates.append(plan.candidate(nearest_build(case, plan.ranked)))
+            sources = allowed_sources(request, SourceOverrides(), Path.cwd())
+            within_reach = [build for build in plan.ranked if build.source in sources]
+            candidates.append(plan.candidate(nearest_build(case, within_reach or plan.ranked)))
     # Another Python is worth it only to avoid a risky build.
     return min(candidates, key=lambda candidate: _is_risky(case, candidate.build), default=None)
 

@@ -154,13 +154,14 @@ class _Problem:
             session = replace(session, given_accelerator=session.given_accelerator or case.build.variant)
 
         selection = self._lock_providing(session, self._own)
-        # An installed release that the index lacks, such as a company's own, is replaced only if it does not fit.
+        # The index may lack an installed release, such as a company's own, or give it other requirements than conda
+        # does. Neither is a reason to replace a package.
         locked = packages_in(selection.lock)
         moved = {name for name in self._requirements if locked.get(name) not in (None, self._versions.get(name))}
         if may_stay := {name for name in moved - set(moving) if self._satisfies_user(name)}:
             with suppress(LockFailed, NoBuild):
-                unlisted = self._unlisted(session, may_stay)
-                staying = self._lock_providing(session, self._own | unlisted) if unlisted else selection
+                as_installed = self._unlisted(session, may_stay) | self._conda_dependents(may_stay, locked)
+                staying = self._lock_providing(session, self._own | as_installed) if as_installed else selection
                 if staying.target.torch == selection.target.torch:
                     selection = staying
         if COMPILED_FILE in selection.lock.files:
@@ -188,6 +189,20 @@ class _Problem:
         selector = wheel_selector(backend_context(session))
         versions = {name: Version(self._versions[name]) for name in names if name in self._versions}
         return {name for name, own in versions.items() if all(link.version != own for link in selector.files(name))}
+
+    def _conda_dependents(self, names: Collection[str], locked: Mapping[str, str]) -> set[str]:
+        """Return conda's packages that require one of these, and that the lock leaves at their installed release."""
+        return {
+            name
+            for name, needs in self._requirements.items()
+            if name not in self._named
+            and locked.get(name) == self._versions.get(name)
+            and any(normalise(need.name) in names for need in needs)
+            and self._is_condas(name)
+        }
+
+    def _is_condas(self, name: str) -> bool:
+        return self._case.env.packages[name].read_metadata("INSTALLER") == "conda"
 
     def _satisfies_user(self, name: str) -> bool:
         """Return whether the installed release is one that the user's own words allow."""
@@ -236,7 +251,7 @@ class _Problem:
     def _is_own_build(self, name: str) -> bool:
         package = self._case.env.packages[name]
         # Conda's packages name the directory that they were built in.
-        if package.metadata_path is None or package.read_metadata("INSTALLER") == "conda":
+        if package.metadata_path is None or self._is_condas(name):
             return False
         return bool(read_json_object(package.metadata_path / "direct_url.json"))
 

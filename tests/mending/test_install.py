@@ -30,6 +30,15 @@ class Foreign(Installed):
         command = [UV, "pip", "install", "-q", "-p", self.prefix, "--no-index", "-f", folder, "--link-mode", "copy"]
         subprocess.run([*command, *requirements], check=True)
 
+    def as_conda(self, name, version, distribution=None, depends=()):
+        """Record a library, and an installed distribution if one is named, as a conda package."""
+        files = [self.key(self.write(f"lib/{name}.so"))]
+        if distribution:
+            (info,) = self.site.glob(f"{distribution}-*.dist-info")
+            (info / "INSTALLER").write_text("conda")
+            files += map(self.key, [*info.iterdir(), *(self.site / distribution).glob("*.py")])
+        self.write(f"conda-meta/{name}-{version}-0.json", json.dumps({"files": files, "depends": depends}))
+
     @property
     def versions(self):
         return dict(path.stem.split("-") for path in self.site.glob("*.dist-info"))
@@ -179,22 +188,27 @@ def test_an_externally_managed_python_needs_consent(envgen, pypi, system_python)
     assert system_python.torch == "2.16.0+cu132"
 
 
-def test_condas_torch_goes_with_its_cuda(envgen, env, gpu):
-    def as_conda(name, version, distribution=None, depends=()):
-        files = [env.key(env.write(f"lib/{name}.so"))]
-        if distribution:
-            (info,) = env.site.glob(f"{distribution}-*.dist-info")
-            (info / "INSTALLER").write_text("conda")
-            paths = [*info.iterdir(), *(env.site / distribution).glob("*.py")]
-            files += map(env.key, paths)
-        env.write(f"conda-meta/{name}-{version}-0.json", json.dumps({"files": files, "depends": depends}))
+def test_condas_own_requirements_count_and_not_the_indexs(envgen, env, pypi, tmp_path):
+    """conda-forge's sympy accepts a newer mpmath than PyPI's wheel of the same release does."""
+    for version in ("1.3", "1.4"):
+        wheel(pypi.folder, "mpmath", version)
+    wheel(pypi.folder, "sympy", "1.14", ["mpmath<1.4"])
+    wheel(pypi.folder, "app", "1.0", ["sympy"])
+    wheel(tmp_path / "patched", "sympy", "1.14", ["mpmath<1.5"])
+    env.fill(pypi.folder, "mpmath")
+    env.fill(tmp_path / "patched", "sympy")
+    env.as_conda("sympy", "1.14", "sympy")
+    envgen("install", "app", *ADA).said("+ app 1.0")
+    assert env.versions["mpmath"] == "1.4"
 
-    as_conda("pytorch", "2.14.0", "torch", ["cudnn", "mkl", "filelock"])
-    as_conda("torchvision", "0.29.0", "torchvision", ["pytorch"])
-    as_conda("six", "1.0", "six", ["pytorch"])
-    as_conda("filelock", "1.0", "filelock")
+
+def test_condas_torch_goes_with_its_cuda(envgen, env, gpu):
+    env.as_conda("pytorch", "2.14.0", "torch", ["cudnn", "mkl", "filelock"])
+    env.as_conda("torchvision", "0.29.0", "torchvision", ["pytorch"])
+    env.as_conda("six", "1.0", "six", ["pytorch"])
+    env.as_conda("filelock", "1.0", "filelock")
     for name in ("cudnn", "mkl"):
-        as_conda(name, "1.0")
+        env.as_conda(name, "1.0")
     gpu(GTX_1080)
     envgen("install", "--dry-run").said(" remove --force")
     envgen("install", "filelock>1").said("Conda's six")

@@ -33,3 +33,22 @@ def test_a_conda_environment_with_a_cpu_torch(envgen, tools, tmp_path):  # noqa:
         assert "libtorch" not in run(tools / "conda", "list", "--prefix", prefix)
     finally:
         shutil.rmtree(prefix)
+
+
+def test_a_conda_environment_whose_torch_predates_the_card(envgen, tools, tmp_path, monkeypatch):  # noqa: F811
+    prefix = tmp_path / "env"
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", "11.8")
+    run(tools / "micromamba", "create", "--yes", "--prefix", prefix, "pytorch=2.5.1=cuda118*", "torchvision", "pandas")
+    try:
+        assert envgen("doctor", "--json", "--prefix", prefix, *BLACKWELL).findings["gpu-too-new"] == "error"
+        changes = envgen("install", "--json", "--prefix", prefix, *BLACKWELL).said().json["changes"]
+        assert {change["what"] for change in changes if change["before"] and change["after"]} == {
+            "torch",
+            "torchvision",
+        }
+        code = f"{NMS}; import pandas; print(torch._C._cuda_getArchFlags())"
+        assert "sm_120" in run(prefix / "bin/python", "-c", code)
+        assert "cudatoolkit" not in run(tools / "conda", "list", "--prefix", prefix)
+    finally:
+        shutil.rmtree(prefix)
+        shutil.rmtree(tools.parent / "pkgs", ignore_errors=True)
