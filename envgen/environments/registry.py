@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from envgen.environments.kinds import EnvironmentKind, kind_of
 from envgen.errors import BadInput
 from envgen.host.model import Host
+from envgen.inventory import site_directories
 from envgen.project.locks import LockMetadata
 from envgen.stored import parse_stored
 from envgen.system.paths import data_dir, key_of, write_atomically
@@ -130,11 +131,23 @@ def environments_of(project: Path) -> list[Environment]:
     return [environment for environment in known_environments() if environment.record.belongs_to(project)]
 
 
+def prefixes_without_record() -> list[Path]:
+    """Return the listed environments that still have packages, but whose record is gone or damaged."""
+    whole = {environment.prefix for environment in known_environments()}
+    return sorted(prefix for prefix in _listed_prefixes() if prefix not in whole and site_directories(prefix))
+
+
+def _listed_prefixes() -> Iterator[Path]:
+    for entry in (data_dir() / "known").glob("[!.]*"):
+        with suppress(OSError):
+            yield Path(os.fsdecode(entry.read_bytes()))
+
+
 def known_environments() -> list[Environment]:
     """Return every listed environment that still exists, by name."""
     found = []
-    for entry in (data_dir() / "known").glob("[!.]*"):
+    for prefix in _listed_prefixes():
         with suppress(OSError, BadInput):
-            if environment := environment_at(Path(os.fsdecode(entry.read_bytes()))):
+            if environment := environment_at(prefix):
                 found.append(environment)
     return sorted(found, key=lambda environment: (environment.record.name, environment.prefix))

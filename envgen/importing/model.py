@@ -102,6 +102,8 @@ class ProjectSettings(Struct):
     variables: dict[str, str] = {}
     #: The groups that are installed unless others are asked for.
     default_groups: list[str] = []
+    #: The groups that are not taken, and that no other includes.
+    unused_groups: list[str] = []
     #: Whether the project itself is installed.
     is_package: bool = False
     #: Whether only its build tells its dependencies.

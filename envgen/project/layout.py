@@ -15,6 +15,8 @@ from envgen.text import join_words
 
 DEFAULT_DIR = "environments"
 REQUEST_FILE = "envgen.toml"
+#: In order of preference. An environment.yml often includes the requirements.txt.
+_PROJECT_FILES = ("pyproject.toml", "environment.yml", "environment.yaml", "requirements.txt")
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -80,6 +82,11 @@ def search_roots() -> list[Path]:
         if (parent / ".git").exists():
             return roots
     return [here]
+
+
+def project_files() -> list[Path]:
+    """Return the files that may list a project's dependencies, from here up to the repository's root."""
+    return [root / name for root in search_roots() for name in _PROJECT_FILES if (root / name).is_file()]
 
 
 def environment_dirs(directory: str | os.PathLike[str] | None) -> dict[str, EnvironmentDir]:

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput
 from envgen.importing.following import Derived, declares_dependencies, derive_request
+from envgen.importing.formats.pyproject.tables import package_name
 from envgen.importing.history import date_sentence, read_history
+from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
-from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, check_name, followed_file, search_roots
+from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, check_name, followed_file, project_files, search_roots
 from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.packages import normalise, parse_package
 from envgen.resolve.request import Request
@@ -21,18 +23,25 @@ from envgen.session.session import Followed
 from envgen.system.paths import absolute
 from envgen.text import decode, encode_like, read_text
 
-#: In order of preference. An environment.yml often includes the requirements.txt.
-_PROJECT_FILES = ("pyproject.toml", "environment.yml", "environment.yaml", "requirements.txt")
-
 
 def find_project_file() -> Path | None:
-    """Return the nearest file that lists a project's dependencies, from here up to the repository's root."""
-    for root in search_roots():
-        files = [root / name for name in _PROJECT_FILES if (root / name).is_file()]
-        for file in files:
-            if file.name != "pyproject.toml" or declares_dependencies(file):
-                return file
-    return None
+    """Return the nearest file that lists a project's dependencies."""
+    return next(
+        (file for file in project_files() if file.name != "pyproject.toml" or declares_dependencies(file)), None
+    )
+
+
+def file_of_torch_project() -> Path | None:
+    """Return the nearest project's file, if it can be read and asks for torch or a companion."""
+    try:
+        file = find_project_file()
+        if file is None:
+            return None
+        contents = derive_request(Request(), file, _text_of(file), file.parent).contents
+    except BadInput:
+        return None
+    names = {entry.name for entry in contents.conda} | {package_name(entry.text) for entry in contents.pip}
+    return file if names & {*load_matrix().family, "pytorch"} else None
 
 
 def directory_for(file: Path, parent: str | os.PathLike[str] | None) -> EnvironmentDir:
@@ -63,7 +72,7 @@ def follow(own: Request, changes: RequestChanges, directory: EnvironmentDir) -> 
     )
     followed = Followed(file=path, own=own, original=original, content=original)
     if changes.packages or changes.conda_packages or changes.dropped or changes.kernel:
-        before = derive(followed, directory).request
+        before = derive(followed, directory)
         edited, changes = _edit(path, text, changes, before, own, directory.root)
         if edited != text:
             followed = replace(followed, content=encode_like(edited, original, str(path)))
@@ -126,19 +135,25 @@ def _text_of(path: Path) -> str:
 
 
 def _edit(
-    path: Path, text: str, changes: RequestChanges, before: Request, own: Request, root: Path
+    path: Path, text: str, changes: RequestChanges, derived: Derived, own: Request, root: Path
 ) -> tuple[str, RequestChanges]:
     """Return the file's new text, and the changes that it has no place for."""
     from envgen.importing.editing import editor_for
 
     editor = editor_for(path, text, root)
+    before, settings = derived.request, derived.contents.followed
+    assert settings
     packages = [
         text for text in changes.packages if not editor.add(relative_to_root(parse_package(text), root), changes.group)
     ]
     specs = [spec for spec in changes.conda_packages if not editor.add_conda(spec)]
     dropped = []
     for name in changes.dropped:
-        is_in_file = editor.drop(package_to_drop(name, root))
+        package = package_to_drop(name, root)
+        # A group that is not taken keeps the package, unless nothing else lists it.
+        is_in_file = editor.drop(package, settings.unused_groups) or (
+            not names_entry(before, name, root) and editor.drop(package)
+        )
         if names_entry(own, name, root):
             dropped.append(name)
         elif not is_in_file:

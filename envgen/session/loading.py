@@ -14,7 +14,7 @@ from envgen.matrix.tables import Matrix, load_matrix
 from envgen.progress import Progress
 from envgen.project.compiled import must_be_compiled
 from envgen.project.hosts import load_hosts
-from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, environment_dirs, find_environment_dir
+from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, environment_dirs, find_environment_dir, project_files
 from envgen.project.locked_builds import with_locked_builds
 from envgen.project.locks import Lock, load_locks
 from envgen.project.requestfile import load_request
@@ -94,17 +94,27 @@ def _find_directory(inputs: SessionInputs, needs_name: bool) -> tuple[Environmen
     changes = inputs.changes
     if directory := find_environment_dir(inputs.name, inputs.parent):
         return directory, changes
-    if not (needs_name or changes.follow):
-        return EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed"), changes
-    from envgen.session.following import directory_for, find_project_file
+    if file := _file_to_follow(changes, needs_name):
+        from envgen.session.following import directory_for
 
-    file = _named_file(changes.follow) if changes.follow else find_project_file()
-    if file is None:
+        return directory_for(file, inputs.parent), replace(changes, follow=str(file))
+    if needs_name:
         raise BadInput(
             "There is no environment here yet, and no name for a new one.",
             "Pass --name pytorch_gpu. Or run this beside a pyproject.toml, requirements.txt or environment.yml.",
         )
-    return directory_for(file, inputs.parent), replace(changes, follow=str(file))
+    return EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed"), changes
+
+
+def _file_to_follow(changes: RequestChanges, needs_name: bool) -> Path | None:
+    """Return the named file, or else the project's. A run that needs no name may not be about that project at all."""
+    if changes.follow:
+        return _named_file(changes.follow)
+    if not project_files():
+        return None
+    from envgen.session.following import file_of_torch_project, find_project_file
+
+    return find_project_file() if needs_name else file_of_torch_project()
 
 
 def _named_file(text: str) -> Path:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 from typing_extensions import Unpack
 
-from envgen.environments.registry import Environment, environments_of
+from envgen.environments.registry import RECORD_FILE, Environment, environments_of, prefixes_without_record
 from envgen.errors import BadInput, DriverBroken
 from envgen.findings import SEVERITIES, Finding
 from envgen.host.model import Host
@@ -61,7 +61,8 @@ def check(**options: Unpack[CheckOptions]) -> Checked:
     for directory in directories:
         installed = [] if locks_only else environments_of(directory.path)
         result = _check_directory(directory, here, installed)
-        findings += [replace(finding, environment=directory.name) for finding in dict.fromkeys(result.findings)]
+        found = result.findings if locks_only or installed else (*result.findings, *_lost_records(directory))
+        findings += [replace(finding, environment=directory.name) for finding in dict.fromkeys(found)]
         checked += result.checked
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return Checked(tuple(findings), tuple(checked))
@@ -81,6 +82,16 @@ def _directories_to_check(name: str | None, parent: StrPath | None) -> list[Envi
     if known:
         remedy = f"The project has {join_words(known)}."
     raise BadInput(f"There is {what} here to check.", remedy)
+
+
+def _lost_records(directory: EnvironmentDir) -> Iterator[Finding]:
+    """Without its record, only its name suggests that an environment is this project's. So this is no error."""
+    for prefix in prefixes_without_record():
+        if prefix.name == directory.name:
+            message = f"{prefix} is not checked, because its {RECORD_FILE} is gone or damaged."
+            yield Finding(
+                "record-lost", "warning", message, "Move your own files out of it, delete it, and run `envgen create`."
+            )
 
 
 def _check_directory(directory: EnvironmentDir, here: Host | None, installed: Sequence[Environment]) -> Checked:

@@ -56,7 +56,10 @@ def lock(**options: Unpack[LockOptions]) -> Written:
         update = ensure_locks(session, backend, machines, LockPolicy(replan=upgrade, upgrade=upgrade, prune=prune))
         publish(changes, session, update.new, update.old)
         # Still inside the transaction, so that a failure here changes nothing either.
-        return _report(session, machines, update)
+        written = _report(session, machines, update)
+        if session.followed and session.followed.file in changes.originals:
+            progress.step("Edited", session.followed.file.name)
+        return written
 
 
 def _resolve_merge(inputs: SessionInputs, stack: ExitStack, progress: Progress) -> Transaction | None:

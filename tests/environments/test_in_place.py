@@ -228,3 +228,8 @@ def test_going_back_names_the_hand_installed_packages_that_it_breaks(envgen, env
     envgen("add", "six").said()
     env.install_by_hand(wheel(tmp_path / "own", "mine", "1.0", ["six"]))
     envgen("update", "--undo").said("mine was installed by hand, and needs six")
+
+
+def test_check_says_that_it_cannot_check_an_environment_without_its_record(envgen, env):
+    (env.prefix / "envgen.json").unlink()
+    assert envgen("check", "--json").findings == {"record-lost": "warning"}

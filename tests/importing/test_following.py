@@ -67,6 +67,34 @@ def test_a_uv_project_from_create_to_ci(envgen, repo, pypi, pyproject, tmp_path,
     envgen("create", "--locked", *ADA).failed(1, "pyproject.toml")
 
 
+def test_plan_foresees_create_in_a_project_that_lists_torch(envgen, repo, pyproject):
+    def planned(*flags):
+        return envgen("plan", *ADA, "--json", *flags).said().json["targets"][0]["torch"]
+
+    pyproject.write_text(PYPROJECT.replace("torch>=2.7", "torch<2.15"))
+    before = snapshot(repo)
+    assert (planned(), planned("--name", "other")) == ("2.14.1", "2.16.0")
+    assert snapshot(repo) == before
+    for text in ("[project", PYPROJECT.replace("torch>=2.7", "requests")):
+        pyproject.write_text(text)
+        assert "Follows" not in envgen("plan", *ADA).said("torch 2.16.0").text
+
+
+def test_drop_spares_a_group_that_is_not_taken(envgen, pyproject):
+    groups = 'dev = ["six", {include-group = "lint"}]\nlint = ["six"]\ndocs = ["six"]\n'
+    pyproject.write_text(PYPROJECT.partition("dev = ")[0] + groups)
+    envgen("create", *ADA).said()
+    envgen("drop", "six").said("- six")
+    assert pyproject.read_text().endswith('lint = []\ndocs = ["six"]\n')
+    envgen("drop", "six").said()
+    assert "six" not in pyproject.read_text()
+
+
+def test_lock_says_that_it_has_edited_the_file(envgen, pyproject):
+    assert "Edited" not in envgen("lock", *ADA).said().text
+    envgen("lock", "alpha", *ADA).said("Edited", "pyproject.toml")
+
+
 def test_a_name_keeps_its_meaning(envgen, repo, pyproject):
     envgen("lock", "-n", "env", *ADA).said()
     assert "torchvision" in pins(repo) and "six" not in locked(repo)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import yaml
@@ -52,7 +53,7 @@ class EnvironmentEditor:
             self._insert_after(self._last_conda_item(), spec)
         return True
 
-    def drop(self, package: UserRequirement) -> bool:
+    def drop(self, package: UserRequirement, spared_groups: Collection[str] = ()) -> bool:
         entries = [*self._pip_entries(package), *self._conda_entries(package.name or "")]
         numbers = {item.start_mark.line for item in entries}
         pip_items = self._pip_items()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -24,8 +25,8 @@ class Editor(Protocol):
 
     def add_conda(self, spec: str) -> bool: ...
 
-    def drop(self, package: UserRequirement) -> bool:
-        """Remove every entry for the package."""
+    def drop(self, package: UserRequirement, spared_groups: Collection[str] = ()) -> bool:
+        """Remove every entry for the package, except in these dependency groups."""
 
 
 def path_from(file: Path, package: UserRequirement, root: Path) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Collection, Iterator, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -50,16 +50,16 @@ class PyprojectEditor:
     def add_conda(self, spec: str) -> bool:
         return False
 
-    def drop(self, package: UserRequirement) -> bool:
+    def drop(self, package: UserRequirement, spared_groups: Collection[str] = ()) -> bool:
         if self._is_the_project(package) or (not package.name and not package.path):
             return False
         named = self._named(package)
         before = self.text
-        for table, key in self._lists():
+        for table, key in self._lists(spared_groups):
             self._remove_from(table, key, named)
-        tables = [*self._poetry_tables()]
-        # An extra that is not taken may still need the source.
-        if not any(self._entries_for(table[key], named) for table, key in self._extras()):
+        tables = [*self._poetry_tables(spared_groups)]
+        # An extra or a group that is not taken may still need the source.
+        if not any(self._entries_for(table[key], named) for table, key in (*self._extras(), *self._lists())):
             tables.append(self._existing("tool", "uv", "sources"))
         for table in tables:
             for key in [key for key in table if normalise(key) == named.name]:
@@ -152,22 +152,23 @@ class PyprojectEditor:
         for index in reversed(entries):
             del array[index]
 
-    def _lists(self) -> Iterator[tuple[Table, str]]:
+    def _lists(self, spared_groups: Collection[str] = ()) -> Iterator[tuple[Table, str]]:
         """Yield the table and key of the dependencies, and of each group."""
         groups = self._existing("dependency-groups")
         places = [(self._existing("project"), "dependencies"), (self._existing("tool", "uv"), "dev-dependencies")]
-        places += [(groups, name) for name in groups]
+        places += [(groups, name) for name in groups if normalise(name) not in spared_groups]
         return ((table, key) for table, key in places if isinstance(table.get(key), Array))
 
     def _extras(self) -> list[tuple[Table, str]]:
         extras = self._existing("project", "optional-dependencies")
         return [(extras, name) for name in extras]
 
-    def _poetry_tables(self) -> Iterator[Table]:
+    def _poetry_tables(self, spared_groups: Collection[str]) -> Iterator[Table]:
         yield self._existing("tool", "poetry", "dependencies")
         yield self._existing("tool", "poetry", "dev-dependencies")
         for group in self._existing("tool", "poetry", "group"):
-            yield self._existing("tool", "poetry", "group", group, "dependencies")
+            if normalise(group) not in spared_groups:
+                yield self._existing("tool", "poetry", "group", group, "dependencies")
 
     def _add_for_poetry(self, named: UserRequirement, package: UserRequirement, group: str) -> None:
         table = self._table("tool", "poetry", *(("group", group) if group else ()), "dependencies")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from envgen.errors import BadInput
@@ -44,7 +45,7 @@ class RequirementsEditor:
     def add_conda(self, spec: str) -> bool:
         return False
 
-    def drop(self, package: UserRequirement) -> bool:
+    def drop(self, package: UserRequirement, spared_groups: Collection[str] = ()) -> bool:
         entries = self._entries_for(package)
         if entries:
             self._refuse_if_generated()

@@ -41,6 +41,8 @@ def _read(contents: Contents, text: str, optional: OptionalSets) -> None:
         read_pixi_tables(contents, pixi)
     if contents.followed:
         read_settings(contents.followed, pyproject, data)
+        unused = [key for key in pyproject.sets if key not in reader.chosen]
+        contents.followed.unused_groups = [key.name for key in unused if key.kind == "group"]
     else:
         report_unused(contents, pyproject, reader.chosen)
 
