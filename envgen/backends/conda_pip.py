@@ -89,7 +89,7 @@ class CondaPipBackend(CondaBackendBase):
             provided = self._without_replaceable(provided, accepted.packages)
             plan, pythons = accepted.plan, [accepted.plan.best.python]
 
-        fit, unknown = self._wheels.locker.fit_pins(plan, pythons, provided)
+        fit, unknown = self._wheels.locker.fitter.fit_pins(plan, pythons, provided)
         to_conda = {}
         for found in unknown:
             spec = as_conda_spec(found.package, self._matrix)
@@ -99,12 +99,12 @@ class CondaPipBackend(CondaBackendBase):
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
         if not self._context.request.effective_conda_packages:
-            return self._wheels.locker.constrain(plan, earlier, provided={})
+            return self._wheels.locker.fitter.constrain(plan, earlier, provided={})
         accepted = self._conda_side.accept(plan, earlier)
         provided = self._engine.distributions(accepted.problem.channels, accepted.packages)
         provided = self._without_replaceable(provided, accepted.packages)
         plan = self._with_needed_companions(accepted.plan, accepted.packages)
-        return self._wheels.locker.constrain(plan, earlier, provided)
+        return self._wheels.locker.fitter.constrain(plan, earlier, provided)
 
     def lock(
         self,

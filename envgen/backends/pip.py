@@ -44,11 +44,11 @@ class PipBackend:
         return self._wheels.locker.search.settle(candidate)
 
     def fit_pins(self, plan: Plan, pythons: Sequence[str]) -> Fit:
-        fit, _ = self._wheels.locker.fit_pins(plan, pythons, self._context.provided)
+        fit, _ = self._wheels.locker.fitter.fit_pins(plan, pythons, self._context.provided)
         return fit
 
     def constrain(self, plan: Plan, earlier: Sequence[Lock]) -> Constrained:
-        return self._wheels.locker.constrain(plan, earlier, self._context.provided)
+        return self._wheels.locker.fitter.constrain(plan, earlier, self._context.provided)
 
     @cached_property
     def _engine(self) -> CondaEngine:

@@ -7,21 +7,18 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envgen.backends.protocol import Constrained, Context, Fit, LockedFiles
-from envgen.backends.wheels.catalog import Catalog, IndexView, LateTorch
+from envgen.backends.protocol import Context, LockedFiles
+from envgen.backends.wheels.catalog import Catalog, IndexView
 from envgen.backends.wheels.compiled_entries import compiled_entries
-from envgen.backends.wheels.constrain import UserPackages, constrain_plan, explain_caps, whole_problem
+from envgen.backends.wheels.constrain import explain_caps
 from envgen.backends.wheels.extensions import ExtensionFiles
 from envgen.backends.wheels.find import WheelSearch, unconditional_dependencies
+from envgen.backends.wheels.fitting import RequestFitter, locked_versions, target_of
 from envgen.backends.wheels.groups import dev_only
 from envgen.backends.wheels.held_back import held_back_warnings
 from envgen.backends.wheels.lock_text import LockWriter, WheelSolution
-from envgen.backends.wheels.loosening import Loosening
-from envgen.backends.wheels.pins import Unserved, unserved_packages, with_unserved
 from envgen.backends.wheels.prebuilt import preferring_prebuilt
 from envgen.backends.wheels.request import WheelRequest, pins_on_pytorch_index
 from envgen.backends.wheels.review.inspector import Inspector
@@ -29,22 +26,17 @@ from envgen.backends.wheels.review.loop import Reviewed, review
 from envgen.backends.wheels.review.solution import Solution
 from envgen.backends.wheels.runtime import MakersRuntime
 from envgen.backends.wheels.solver import FindPython, Solver, WheelProblem
-from envgen.backends.wheels.target import target_python
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed
 from envgen.errors import LockFailed
-from envgen.lockfiles.requirements import COMPILED_FILE, HASHED_FILES, LockedRequirement, versions_in
+from envgen.lockfiles.requirements import LockedRequirement
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
-from envgen.resolve.names import is_paired
-from envgen.resolve.packages import UserRequirement, marker_applies, parse_package, with_specifier
-from envgen.resolve.plan import Plan, restrict_plan
+from envgen.resolve.packages import UserRequirement, marker_applies
 from envgen.resolve.ranking import Candidate
-from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.substitutes import substituted
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython, with_sha256
-from envgen.text import join_words
+from envgen.sources.wheels import with_sha256
 from envgen.versions import series, version_tuple
 
 FilesByName = Mapping[str, Sequence[Link]]
@@ -63,94 +55,20 @@ class WheelLocker:
         self._solver = Solver(self._catalog, context.request, find_python)
         self._inspector = Inspector(self._catalog)
         self.search = WheelSearch(selector, context.request.date)
+        self.fitter = RequestFitter(context, self._solver, self.search)
 
     def close(self) -> None:
         self._solver.close()
 
     def dependencies_of_pins(self, candidate: Candidate) -> list[UserRequirement]:
         """Return the dependencies of the wheels that the request pins, less those in `replace`."""
-        target = _target_of(candidate)
+        target = target_of(candidate)
         declared = []
         for package in self._request.constraining:
             if package.from_index and marker_applies(package, target.platform, series(target.python)):
                 declared += self._catalog.dependencies_of_pin(package, target)
         replaced = self._context.request.named_replacements
         return [package for package in unconditional_dependencies(declared) if package.name not in replaced]
-
-    def constrain(self, plan: Plan, earlier: Sequence[Lock], provided: Mapping[str, str]) -> Constrained:
-        """As `Locker.constrain`. `provided` are the versions that the environment already has."""
-        if not plan.constraints.needs_solver:
-            return Constrained(plan)
-        packages = self._user_packages(plan, earlier, provided)
-        try:
-            return constrain_plan(plan, packages, self._solver)
-        except LockFailed as error:
-            on_python, unserved = self._on_best_python(plan, (plan.best.python, *plan.best.other_pythons), provided)
-            if not self._relax_date(whole_problem(on_python, packages, self._solver)):
-                raise with_unserved(error, unserved) if unserved else error from None
-        return constrain_plan(on_python, packages, self._solver)
-
-    def fit_pins(self, plan: Plan, pythons: Sequence[str], provided: Mapping[str, str]) -> tuple[Fit, list[Unserved]]:
-        """As `Locker.fit_pins`. Also return the packages of which the index has no related release."""
-        on_python, unserved = self._on_best_python(plan, pythons, provided)
-        problem = whole_problem(on_python, self._user_packages(on_python, (), provided), self._solver)
-        pins = [package for package in self._bounded(problem.index.target) if package.name not in provided]
-        moves = Loosening(problem, self._solver, pins, moves_pins=True).moves() if pins else {}
-        moved = {
-            package.text: with_specifier(package, f"=={moves[package.name]}")
-            for package in pins
-            if package.name in moves and not SpecifierSet(package.specifier).contains(moves[package.name], True)
-        }
-        python = None if on_python.best.python == plan.best.python else on_python.best.python
-        return Fit(python, moved), [found for found in unserved if found.closest is None]
-
-    def _user_packages(self, plan: Plan, earlier: Sequence[Lock], provided: Mapping[str, str]) -> UserPackages:
-        constraining = substituted(self._request.constraining, plan.constraints.cpu_substitutes)
-        wanted_newest = [
-            package for package in constraining if package.text not in STARTER_PACKAGES and package.name not in provided
-        ]
-        return UserPackages(
-            late_torch=self._late_torch(plan.best),
-            lines=self._request.lines_for(constraining),
-            wanted_newest=wanted_newest,
-            provided=provided,
-            preferred=self._kept_versions(earlier),
-            constraints=self._context.request.constraints,
-        )
-
-    def _bounded(self, target: TargetPython) -> list[UserRequirement]:
-        """Return the request's packages and constraints that limit a version on the target."""
-        packages = [*self._request.constraining, *map(parse_package, self._context.request.constraints)]
-        limited = [package for package in packages if package.from_index and package.specifier]
-        return [package for package in limited if marker_applies(package, target.platform, series(target.python))]
-
-    def _on_best_python(
-        self, plan: Plan, pythons: Sequence[str], provided: Mapping[str, str]
-    ) -> tuple[Plan, list[Unserved]]:
-        """Return the plan on the first of the Pythons for which the fewest packages lack a file, and those packages."""
-        packages = [package for package in self._request.constraining if package.from_index]
-        packages = [package for package in packages if package.name not in provided]
-        results = []
-        for python in pythons:
-            on_python = plan if python == plan.best.python else restrict_plan(plan, python=python)
-            if on_python.ranked:
-                results.append((on_python, unserved_packages(packages, self._catalog, _target_of(on_python.best))))
-                if not any(found.closest for found in results[-1][1]):
-                    break
-        return min(results, key=lambda result: len(result[1]))
-
-    def _relax_date(self, problem: WheelProblem) -> bool:
-        """Admit the first later release of each package that keeps a dated problem from being solved, if any does."""
-        date = self._context.request.date
-        if not date:
-            return False
-        moves = Loosening(problem, self._solver, self._bounded(problem.index.target), moves_pins=False).moves()
-        for name, version in moves.items():
-            self._catalog.admit(name, version)
-        if moves:
-            later = join_words(f"{name} {version}" for name, version in moves.items())
-            self._context.progress.step("Later", f"{later}: nothing of {date} fits or builds")
-        return bool(moves)
 
     def lock(
         self,
@@ -161,17 +79,17 @@ class WheelLocker:
         provided: Mapping[str, str],
     ) -> LockedFiles:
         """As `Locker.lock`. The `provided` versions take part in the solve, and are left out of the lock."""
-        tritons = self.search.triton_files(candidate, _target_of(candidate))
+        tritons = self.search.triton_files(candidate, target_of(candidate))
         extensions = self.search.extensions(candidate)
         problem = self._problem(candidate, tritons, extensions, provided)
 
-        kept = self._kept_versions(earlier)
-        borrowed = {name: version for name, version in _locked_versions(like).items() if name not in kept}
+        kept = self.fitter.kept_versions(earlier)
+        borrowed = {name: version for name, version in locked_versions(like).items() if name not in kept}
         preferred = preferring_prebuilt({**kept, **chosen, **borrowed}, extensions.prebuilt)
         try:
             reviewed = self._review(candidate, replace(problem, preferred=preferred))
         except SolveFailed:
-            if not self._relax_date(replace(problem, preferred=preferred)):
+            if not self.fitter.relax_date(replace(problem, preferred=preferred)):
                 raise
             problem = self._problem(candidate, tritons, extensions, provided)
             reviewed = self._review(candidate, replace(problem, preferred=preferred))
@@ -219,24 +137,6 @@ class WheelLocker:
 
         return review(problem, solve)
 
-    def _late_torch(self, candidate: Candidate) -> LateTorch | None:
-        date = self._context.request.date
-        # A release of unknown date is later than any date.
-        released = load_matrix().release_dates.get(candidate.build.torch, "9")
-        if not date or released <= date:
-            return None
-        dependencies = self.search.dependencies_of_torch(candidate)
-        requirements = [package.requirement for package in dependencies if package.requirement]
-        # The releases of these go with those of torch.
-        names = {package.name for package in self._request.constraining if package.name and not package.specifier}
-        requirements += [Requirement(name) for name in sorted(names) if is_paired(name)]
-        return LateTorch(tuple(requirements), released, _target_of(candidate))
-
-    def _kept_versions(self, earlier: Sequence[Lock]) -> dict[str, str]:
-        """Return the versions of earlier locks, of `prefer` and of the run, less those that are being upgraded."""
-        versions = {**self._context.preferred, **self._context.request.preferred, **_locked_versions(earlier)}
-        return {name: version for name, version in versions.items() if name not in self._context.unpinned}
-
     def _problem(
         self,
         candidate: Candidate,
@@ -245,7 +145,7 @@ class WheelLocker:
         provided: Mapping[str, str],
     ) -> WheelProblem:
         """Return the whole request for this build, as yet without preferences."""
-        index = self._catalog.view(_target_of(candidate), self._late_torch(candidate))
+        index = self._catalog.view(target_of(candidate), self.fitter.late_torch(candidate))
         if runtime := self._runtime(candidate):
             index = replace(index, files_of_any_date=runtime.files)
         lines = self._request.lines(candidate, None, extensions.compiled)
@@ -266,7 +166,7 @@ class WheelLocker:
         location = self.search.find(candidate).location
         if not (location and candidate.build.accelerator.is_amd_or_intel):
             return None
-        usual_files = partial(self._catalog.files, target=_target_of(candidate))
+        usual_files = partial(self._catalog.files, target=target_of(candidate))
         return MakersRuntime(candidate.build, location, self._selector, usual_files)
 
     def _torch_files(
@@ -313,17 +213,6 @@ class WheelLocker:
         if not links:
             raise LockFailed(f"{entry.name} {entry.version} has no file for {target.platform}.", "Pin another.")
         return [with_sha256(link, self._selector.downloads) for link in links]
-
-
-def _target_of(candidate: Candidate) -> TargetPython:
-    return target_python(candidate.build, candidate.python, candidate.hosts)
-
-
-def _locked_versions(locks: Sequence[Lock]) -> dict[str, str]:
-    texts = []
-    for lock in locks:
-        texts += [lock.files.get(name, "") for name in (*HASHED_FILES, COMPILED_FILE)]
-    return versions_in(texts)
 
 
 def _require_planned(entries: Sequence[LockedRequirement], candidate: Candidate) -> None:
