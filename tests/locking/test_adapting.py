@@ -1,5 +1,7 @@
 """Somebody else's project: the date of its pins, the pins that `--nearest` moves, and the cures of `create`."""
 
+import shutil
+
 import pytest
 
 from envgen.project.requestfile import load_request
@@ -7,7 +9,7 @@ from tests.backends.wheels.test_old_projects import ask  # noqa: F401
 from tests.importing.test_command import write
 from tests.support.locks import pins
 from tests.support.running import ADA, OWN_PYTHON, snapshot
-from tests.support.wheels import LINUX, wheel
+from tests.support.wheels import LINUX, source_project, wheel
 
 CREATE = ("create", "-n", "env", "--backend", "pip", *ADA, *OWN_PYTHON)
 
@@ -136,6 +138,18 @@ def test_a_cure_that_a_pin_rules_out_needs_nearest(envgen, repo, rotten):
     assert not (repo / "environments/env/envgen.toml").exists()
     envgen(*CREATE, "rotten", "protobuf==7.0", "--nearest").said()
     assert pins(repo)["protobuf"] == "3.20"
+
+
+def test_a_pin_that_does_not_build_moves_to_the_first_wheel_under_nearest(envgen, repo, pypi, tmp_path):
+    source = source_project(tmp_path / "stale-1.0", "stale")
+    (source / "PKG-INFO").write_text("Metadata-Version: 2.2\nName: stale\nVersion: 1.0\n")
+    (source / "backend.py").write_text("def build_wheel(*_, **__): raise SystemExit('longintrepr.h is missing')")
+    shutil.make_archive(pypi.folder / source.name, "gztar", tmp_path, source.name)
+    for version in ("1.1", "2.0"):
+        wheel(pypi.folder, "stale", version)
+    envgen(*CREATE, "stale==1.0").failed(5, "longintrepr.h", "Ask for a release of stale")
+    envgen(*CREATE, "stale==1.0", "--nearest").said("stale does not build")
+    assert pins(repo)["stale"] == "1.1" and "stale==1.1" in saved(repo).packages
 
 
 def test_opencv_without_a_display_library_becomes_headless(envgen, repo, pypi):

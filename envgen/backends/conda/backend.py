@@ -13,7 +13,7 @@ from envgen.backends import toolkit
 from envgen.backends.conda.base import CondaBackendBase
 from envgen.backends.conda.find import CondaSearch, core_specs
 from envgen.backends.conda.lock_text import conda_lock, environment_files, used_channel_names
-from envgen.backends.conda.pins import closest_specs
+from envgen.backends.conda.pins import fewest_moves
 from envgen.backends.conda.rattler_errors import Unsolvable
 from envgen.backends.conda.request import channel_names, preferred_files, solve_like, with_condarc_channels
 from envgen.backends.conda.solver import Problem, virtual_packages
@@ -61,9 +61,13 @@ class CondaBackend(CondaBackendBase):
         for package in map(parse_package, request.effective_packages):
             if package.name not in self._matrix.family and not (package.requirement and package.requirement.marker):
                 entries[as_conda_spec(package, self._matrix)] = package.text
-        problem = self._problem(plan.best, plan.best.python, ())
+        candidates = map(plan.candidate, plan.ranked)
+        candidate = next((each for each in candidates if self._is_available(each, ignore_outage=False)), None)
+        if candidate is None:
+            return Fit()
+        problems = (self._problem(candidate, python, ()) for python in (candidate.python, *candidate.other_pythons))
         moved = {}
-        for old, new in closest_specs(self._engine, problem, list(entries)).items():
+        for old, new in fewest_moves(self._engine, problems, list(entries)).items():
             entry = entries[old]
             is_conda_spec = entry in request.effective_conda_packages
             moved[entry] = new if is_conda_spec else with_specifier(parse_package(entry), f"=={new.rpartition('=')[2]}")

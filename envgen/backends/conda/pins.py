@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +14,19 @@ from envgen.versions import is_dotted, version_tuple
 
 _PIN = re.compile(r"(?P<head>.*?[\w.])\s*==?\s*(?P<version>\d+(\.\d+)*)(\.?\*)?")
 _MAX_TRIES = 40
+
+
+def fewest_moves(engine: CondaEngine, problems: Iterable[Problem], pins: Sequence[str]) -> dict[str, str]:
+    """Return the `closest_specs` of the first problem that keeps the most pins. It must be solvable without them."""
+    names = {spec_name(pin) for pin in pins if _PIN.fullmatch(pin)}
+    results = []
+    for problem in problems:
+        unpinned = [spec for spec in problem.specs if spec_name(spec) not in names]
+        if _is_solvable(engine, replace(problem, as_of=None), unpinned):
+            results.append(closest_specs(engine, problem, pins))
+            if not results[-1]:
+                break
+    return min(results, key=len, default={})
 
 
 def closest_specs(engine: CondaEngine, problem: Problem, pins: Sequence[str]) -> dict[str, str]:

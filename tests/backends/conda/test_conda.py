@@ -291,3 +291,12 @@ def test_a_build_that_conda_forge_lacks_is_not_blamed_on_pytorchs_index(envgen, 
     ran = envgen("lock", *CONDA, *HOPPER, "--torch", "2.8")
     ran.failed(5, "the conda-forge channel")
     assert "PyTorch's own" not in ran.text
+
+
+def test_nearest_moves_a_conda_pin_to_the_next_release(envgen, project, channels):
+    for name, version in (("ffmpeg", "4.0"), ("ffmpeg", "4.4"), ("ffmpeg", "7.0"), ("sox", "14.4"), ("sox", "14.5")):
+        package(channels.folder / "conda-forge", name, version)
+    project.ask('backend = "conda"\nconda-packages = ["ffmpeg=4.2", "sox=14.4"]')
+    envgen("lock", *HOPPER).failed(5, "ffmpeg")
+    envgen("lock", *HOPPER, "--nearest").said("ffmpeg=4.2", "ffmpeg=4.4")
+    assert (project.locked["ffmpeg"], project.locked["sox"]) == ("4.4-h0_0", "14.4-h0_0")
