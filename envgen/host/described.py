@@ -56,6 +56,9 @@ def parse_host(
     host = _from_report(report, platform)
     if others:
         host = replace(host, gpus=deciding_gpus(others, host, matrix))
+    if host.has_amd_or_intel_gpu:
+        # xpu-smi has a "Driver Version" too. Only NVIDIA's limits the builds.
+        host = replace(host, driver=None, cuda=None)
     return Detection(host, tuple(warnings))
 
 
