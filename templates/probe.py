@@ -65,6 +65,13 @@ def read_bus() -> Dict[str, Any]:
     return {"pci": pci, "kfd": nodes}
 
 
+def read_or_empty(path: str) -> str:
+    try:
+        return Path(path).read_text("ascii", "replace")
+    except OSError:
+        return ""
+
+
 def listed_gpus(output: str) -> Optional[List[Dict[str, Any]]]:
     """Return the usable GPUs in NVML's answer, or None without an answer. The library may print around it."""
     for start in re.finditer(r'\{"driver":', output):
@@ -90,6 +97,7 @@ def gather(job: Job) -> Dict[str, Any]:
         "kernel": platform.release(),
         "nvml": (nvml_output, nvml_status),
         "smi": smi_answers,
+        "board": [read_or_empty(path) for path in job["board_files"]],
         "seen": [path for path in job["paths"] if os.access(path, os.F_OK)],
     }
     with suppress(OSError):
@@ -114,13 +122,17 @@ def activated_variables(work: Dict[str, Any]) -> Dict[str, str]:
     return variables
 
 
-def verify(job: Job, nvml_output: str) -> None:
+def verify(job: Job, facts: Dict[str, Any]) -> None:
     """Run the verification script, and send each line that it prints."""
     work = job["verify"]
     variables = activated_variables(work)
     command = list(work["command"])
-    gpus = listed_gpus(nvml_output)
-    if gpus is not None:
+    gpus = listed_gpus(facts["nvml"][0])
+    if work["gpu_ids"] and not gpus and "bus" in facts:
+        on_bus = sum(ids in work["gpu_ids"] for ids in facts["bus"]["pci"])
+        of_other_jobs = facts["bus"]["kfd"].count(None)
+        command += ["--driver-gpus", str(max(on_bus - of_other_jobs, 0))]
+    elif gpus is not None:
         # A process sees only one partition of a MIG card.
         count = 1 if any(gpu.get("mig") for gpu in gpus) else len(gpus)
         command += ["--driver-gpus", str(count)]
@@ -145,5 +157,5 @@ def main(job: Job) -> None:
     facts = gather(job)
     send(job, {"facts": facts})
     if job["verify"]:
-        verify(job, facts["nvml"][0])
+        verify(job, facts)
     send(job, {"finished": True})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,20 +13,24 @@ from envgen.matrix.tables import Matrix
 from envgen.text import read_or_empty
 from envgen.versions import at_least
 
+BOARD_FILES = ("proc/device-tree/compatible", "proc/device-tree/model", "etc/nv_tegra_release")
 #: By the chip's name in the device tree, the compute capability.
 _CHIPS = {"tegra210": "5.3", "tegra186": "6.2", "tegra194": "7.2", "tegra234": "8.7", "tegra264": "11.0"}
 _RELEASE = re.compile(r"R(\d\d) \(release\), REVISION: (\d{1,2})")
 
 
-def read_board(host: Host, matrix: Matrix) -> Host | None:
-    """Return the host with the board's GPU and CUDA level, from its own files. None if it is no Jetson."""
-    compatible = read_or_empty(system.ROOT / "proc/device-tree/compatible")
+def read_board_files() -> list[str]:
+    return [read_or_empty(system.ROOT / name) for name in BOARD_FILES]
+
+
+def detect_board(host: Host, files: Sequence[str], matrix: Matrix) -> Host | None:
+    """Return the host with the board's GPU and CUDA level, from the texts of BOARD_FILES. None if it is no Jetson."""
+    compatible, model, release = files
     capability = next((capability for chip, capability in _CHIPS.items() if f"nvidia,{chip}" in compatible), None)
     if capability is None:
         return None
-    name = read_or_empty(system.ROOT / "proc/device-tree/model").strip("\0 ") or None
-    cuda = cuda_of_release(read_or_empty(system.ROOT / "etc/nv_tegra_release"), matrix)
-    return replace(host, gpus=(Gpu(name, capability),), cuda=cuda)
+    gpu = Gpu(model.strip("\0 ") or None, capability)
+    return replace(host, gpus=(gpu,), cuda=cuda_of_release(release, matrix))
 
 
 def cuda_of_release(text: str, matrix: Matrix) -> str | None:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envgen.accelerator import AcceleratorKind
 from envgen.errors import DriverMissing, DriverNotLoaded
 from envgen.host import system
 from envgen.host.driver import ask_driver
-from envgen.host.jetson import read_board
+from envgen.host.jetson import detect_board, read_board_files
 from envgen.host.model import Detection, Host
-from envgen.host.other_gpus import BusFacts, detect_other_gpus, read_bus
+from envgen.host.other_gpus import BusFacts, detect_cards, detect_other_gpus, read_bus
 from envgen.host.reports import MachineReport
 from envgen.matrix.tables import load_matrix
 
@@ -27,22 +28,43 @@ class Surroundings(Struct, frozen=True):
 def detect_local() -> Detection:
     """Detect this machine. Raises DriverBroken if it has an NVIDIA card that cannot be read."""
     host = system.this_system()
-    board = read_board(host, load_matrix()) if host.arch == "aarch64" else None
+    return detect_machine(
+        host, read_board_files(), lambda: read_machine(host, ask_driver, _local_surroundings), lambda: read_bus(host)
+    )
+
+
+def detect_local_cards(kind: AcceleratorKind) -> Detection | None:
+    """Detect this machine with the discrete cards of AMD or Intel alone. None if it has no usable one."""
+    host = system.this_system()
+    return detect_cards(host, read_bus(host), load_matrix(), kind)
+
+
+def detect_machine(
+    host: Host, board_files: Sequence[str], read_nvidia: Callable[[], Detection], get_bus: Callable[[], BusFacts]
+) -> Detection:
+    """Return the host with the GPUs that decide its build: a Jetson's, NVIDIA's, or else AMD's or Intel's."""
+    board = detect_board(host, board_files, load_matrix()) if host.arch == "aarch64" else None
     # Boards before JetPack 6 have no NVML.
     if board and board.cuda:
         return Detection(board)
-    detection = read_machine(host, ask_driver, _local_surroundings)
-    if board and not detection.host.gpus:
-        return Detection(board)
-    return with_other_gpus(detection, lambda: read_bus(host))
-
-
-def with_other_gpus(detection: Detection, get_facts: Callable[[], BusFacts]) -> Detection:
-    """Return the detection with AMD's or Intel's GPUs, unless it has one of NVIDIA's."""
-    if detection.host.gpus or detection.host.os == "macos":
+    try:
+        detection = read_nvidia()
+    except DriverMissing as error:
+        # The card may only drive a screen, or belong to a virtual machine.
+        cards = detect_cards(host, get_bus(), load_matrix())
+        if cards is None:
+            raise
+        return replace(cards, warnings=(error.message, *cards.warnings))
+    if detection.host.gpus or host.os == "macos":
         return detection
-    other = detect_other_gpus(detection.host, get_facts(), load_matrix())
-    return other if other.host.gpus else replace(detection, warnings=(*detection.warnings, *other.warnings))
+    if board:
+        return Detection(board)
+
+    other = detect_other_gpus(detection.host, get_bus(), load_matrix())
+    # WSL cannot tell whether there is an NVIDIA card, so its warning is only a guess.
+    if host.wsl and other.host.gpus:
+        return other
+    return replace(detection, host=other.host, warnings=(*detection.warnings, *other.warnings))
 
 
 def _local_surroundings() -> Surroundings:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from envgen.accelerator import AcceleratorKind
 from envgen.host import system
 from envgen.host.model import Detection, Gpu, Host
 from envgen.matrix.other_gpus import AmdCard, Card, IntelCard, cards_named, cards_with_id
@@ -59,12 +60,27 @@ def detect_other_gpus(host: Host, facts: BusFacts, matrix: Matrix) -> Detection:
 
     found = [*amd, *intel]
     gpus = deciding_gpus(found, host, matrix)
-    if built_in := [gpu for gpu in found if gpus and gpu not in gpus and gpu.gfx and gpus[0].gfx]:
+    if left_out := [gpu for gpu in found if gpus and gpu not in gpus and gpu.gfx and gpus[0].gfx]:
+        name = f"built-in {left_out[0]}" if is_built_in(left_out[0], matrix) else f"unsupported {left_out[0]}"
         variable = "ROCR_VISIBLE_DEVICES" if host.os == "linux" else "HIP_VISIBLE_DEVICES"
-        warnings.append(f"The built-in {built_in[0]} is left out. It may be torch's first device; {variable} hides it.")
+        warnings.append(f"The {name} is left out. It may be torch's first device; {variable} hides it.")
     if host.wsl and gpus and gpus[0].gfx:
         warnings.append(_WSL_NEEDS)
     return Detection(replace(host, gpus=gpus), tuple(warnings))
+
+
+def detect_cards(host: Host, facts: BusFacts, matrix: Matrix, kind: AcceleratorKind | None = None) -> Detection | None:
+    """Return the host with its discrete cards that some build is for, or None if it has none.
+
+    With `kind`, only the cards of that maker count.
+    """
+    if kind is AcceleratorKind.ROCM:
+        facts = replace(facts, pci=[ids for ids in facts.pci if ids[0] == system.AMD])
+    elif kind is AcceleratorKind.XPU:
+        facts = replace(facts, pci=[ids for ids in facts.pci if ids[0] == system.INTEL], kfd=())
+    detection = detect_other_gpus(host, facts, matrix)
+    cards = [gpu for gpu in detection.host.gpus or () if not is_built_in(gpu, matrix)]
+    return detection if any(_has_any_build(gpu, host, matrix) for gpu in cards) else None
 
 
 def deciding_gpus(gpus: Sequence[Gpu], host: Host, matrix: Matrix) -> tuple[Gpu, ...]:

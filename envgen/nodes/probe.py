@@ -24,8 +24,9 @@ from msgspec import Struct
 
 from envgen.errors import NodeUnreachable, redact
 from envgen.host import driver
+from envgen.host.jetson import BOARD_FILES
 from envgen.host.libraries import nvml_fallbacks
-from envgen.host.local import Surroundings, read_machine, with_other_gpus
+from envgen.host.local import Surroundings, detect_machine, read_machine
 from envgen.host.model import Detection
 from envgen.host.other_gpus import BusFacts
 from envgen.host.system import system_from
@@ -65,16 +66,20 @@ class NodeFacts(Struct, frozen=True):
     card: bool = False
     libc: str | None = None
     bus: BusFacts = BusFacts()
+    #: The texts of a Jetson's BOARD_FILES.
+    board: tuple[str, str, str] = ("", "", "")
 
     def detect(self) -> Detection:
         """Return the node as a host. Raises DriverBroken, as detecting this machine does."""
         answers = dict(zip(driver.SMI_QUERIES, self.smi, strict=False))
-        detection = read_machine(
-            system_from(self.platform, self.libc, self.kernel),
-            lambda: driver.read_driver(self.nvml, answers.get),
-            lambda: Surroundings(card=self.card),
-        )
-        return with_other_gpus(detection, lambda: self.bus)
+        host = system_from(self.platform, self.libc, self.kernel)
+
+        def read_nvidia() -> Detection:
+            return read_machine(
+                host, lambda: driver.read_driver(self.nvml, answers.get), lambda: Surroundings(card=self.card)
+            )
+
+        return detect_machine(host, self.board, read_nvidia, lambda: self.bus)
 
 
 class RemoteJob(Struct, frozen=True):
@@ -86,6 +91,8 @@ class RemoteJob(Struct, frozen=True):
     #: Each with whether it goes before the node's own value, as for PATH, or replaces that.
     variables: dict[str, tuple[str, bool]]
     unset: tuple[str, ...]
+    #: For a build of AMD's or Intel's kind, the PCI vendor and device ids of the GPUs that torch must see.
+    gpu_ids: tuple[tuple[str, str], ...] = ()
 
 
 class _Message(Struct, frozen=True):
@@ -169,6 +176,7 @@ def _probe_program(paths: Sequence[str], work: RemoteJob | None) -> str:
         "nvml": _nvml_program(),
         "smi": driver.SMI_QUERIES,
         "nvml_fallbacks": nvml_fallbacks(),
+        "board_files": [f"/{name}" for name in BOARD_FILES],
         "paths": list(paths),
         "verify": msgspec.to_builtins(work),
     }

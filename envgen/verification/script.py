@@ -15,6 +15,7 @@ import msgspec
 from envgen.accelerator import parse_accelerator
 from envgen.host.libraries import DRIVER_DIRECTORIES
 from envgen.host.model import Host
+from envgen.host.system import AMD, INTEL
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import VERIFY_FILE, DirectPackage, LockMetadata
@@ -172,7 +173,8 @@ def run_script_on_node(
     from envgen.nodes.survey import interpret_facts
 
     command = tuple(_command(python, metadata, smoke, compiles))
-    job = RemoteJob(script_for_lock(metadata), command, _activation_changes(variables), ("PYTHONHOME",))
+    changes = _activation_changes(variables)
+    job = RemoteJob(script_for_lock(metadata), command, changes, ("PYTHONHOME",), _expected_gpu_ids(metadata))
     output = _ScriptOutput(progress)
     probe_result = interpret_facts(node, run_probe(node, progress, work=job, on_line=output.read))
     return output.report(_NOT_SHARED), probe_result
@@ -185,6 +187,15 @@ def _expected_gpu_count(machine: Host | None, metadata: LockMetadata) -> int:
     if any(gpu.mig for gpu in machine.gpus):
         return 1
     return len(machine.gpus)
+
+
+def _expected_gpu_ids(metadata: LockMetadata) -> tuple[tuple[str, str], ...]:
+    """Return the PCI ids of the chips of AMD's or Intel's that the lock was made for."""
+    matrix, kind = load_matrix(), metadata.build.accelerator.kind
+    chips = {gpu.chip for host in metadata.hosts for gpu in host.gpus_for(kind)}
+    models = [(AMD, card.pci_ids) for card in matrix.amd_cards if card.gfx in chips]
+    models += [(INTEL, card.pci_ids) for card in matrix.intel_cards if card.chip in chips]
+    return tuple((vendor, device) for vendor, devices in models for device in devices.split())
 
 
 def _activation_changes(variables: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
