@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from envgen.errors import DriverBroken, NoBuild
-from envgen.matrix.builds import CPU
 from envgen.session.machines import Machines, own_machines
 from envgen.session.planning import plan_hosts
 from envgen.session.session import Session
@@ -15,8 +14,7 @@ from envgen.session.session import Session
 
 def detect_own_machines(session: Session, paths: Sequence[str] = ()) -> Machines:
     """Return this machine, or those that stand in for it. Nodes are also asked whether they see `paths`."""
-    gpu_matters = session.check_request().variant != CPU
-    return own_machines(session.machine_query, session.progress, gpu_matters, paths)
+    return own_machines(session.machine_query, session.progress, session.check_request().variant, paths)
 
 
 def with_saved_hosts(session: Session, machines: Machines) -> Machines:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from envgen.accelerator import parse_accelerator
 from envgen.errors import DriverBroken
 from envgen.host.model import Detection, Host
 from envgen.host.naming import unknown_gpu_error
 from envgen.host.system import this_system
+from envgen.matrix.builds import CPU
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.session.described_machines import detect_described
@@ -56,18 +58,20 @@ class Machines(Struct, frozen=True):
 
 
 def own_machines(
-    query: MachineQuery, progress: Progress, gpu_matters: bool = True, paths: Sequence[str] = ()
+    query: MachineQuery, progress: Progress, variant: str | None = None, paths: Sequence[str] = ()
 ) -> Machines:
     """Detect the machines that the query names, and report them.
 
-    If `gpu_matters`, every GPU's capability must be known. Nodes are also asked whether they see `paths`.
+    Unless the requested `variant` is the CPU's, every GPU's capability must be known. Nodes are also asked whether
+    they see `paths`.
     """
+    gpu_matters = variant != CPU
     nodes: list[ProbeResult] = []
     if probed := probe_nodes(query, progress, paths):
         nodes = representative_nodes(probed, progress, gpu_matters)
         detections = [node.detection for node in nodes]
     else:
-        detections = _detect_here(query, gpu_matters)
+        detections = _requested_cards(query, variant) or _detect_here(query, gpu_matters)
         for detection in detections:
             progress.step("Machine", str(detection.host))
 
@@ -78,6 +82,17 @@ def own_machines(
             progress.warn(warning)
     hosts = dict.fromkeys(detection.host for detection in detections)
     return Machines(tuple(hosts), nodes=tuple(nodes))
+
+
+def _requested_cards(query: MachineQuery, variant: str | None) -> list[Detection]:
+    """Return this machine with AMD's or Intel's cards, if the variant is for them, and without the others."""
+    accelerator = parse_accelerator(variant or CPU)
+    if query.is_described or not accelerator.is_amd_or_intel:
+        return []
+    from envgen.host.local import detect_local_cards
+
+    detection = detect_local_cards(accelerator.kind)
+    return [detection] if detection else []
 
 
 def _detect_here(query: MachineQuery, gpu_matters: bool) -> list[Detection]:

@@ -14,7 +14,6 @@ from envgen.errors import BadInput
 from envgen.host.system import this_system
 from envgen.installing.machines import with_this_system_first
 from envgen.inventory import inventory
-from envgen.matrix.builds import CPU
 from envgen.matrix.tables import load_matrix
 from envgen.mending.mend import MendPolicy, mend
 from envgen.mending.result import Mended
@@ -35,7 +34,7 @@ def install(**options: Unpack[MendOptions]) -> Mended:
         break_system_packages=options.get("break_system_packages", False),
     )
     env = examine_environment(_locate(options.get("prefix")), this_system().platform, matrix)
-    machines = own_machines(inputs.machine_query, progress, gpu_matters=inputs.accelerator != CPU)
+    machines = own_machines(inputs.machine_query, progress, inputs.accelerator)
     if len(machines.own) > 1:
         raise BadInput("install is for one machine at a time.", "Give --host once.")
     (host,) = with_this_system_first(machines.own)
