@@ -10,6 +10,7 @@ import tomlkit
 from envgen.exports.uv_markers import build_marker, lock_marker
 from envgen.importing.formats.pyproject.exported import is_exported_source_marker
 from envgen.lockfiles.requirements import LOCK_FILE, all_entries, linked_names
+from envgen.matrix.builds import JETSON_INDEX, Build
 from envgen.matrix.tables import load_matrix
 from envgen.project.locks import Lock
 from envgen.sources import config
@@ -25,13 +26,18 @@ def sources_for(locks: Sequence[Lock]) -> UvSources:
     """Return the sources of the packages that the locks do not take from the default index."""
     sources: UvSources = {}
     for lock in locks:
-        index = _INDEX_PREFIX + lock.metadata.build.variant
+        index = _index_name(lock.metadata.build)
         for name in linked_names(lock.files[LOCK_FILE]):
             sources.setdefault(name, []).append({"index": index, "marker": build_marker(lock)})
         for locked in all_entries(lock.files):
             if locked.url and _takes_url(locked.name) and not locked.url.startswith(("file:", "git+")):
                 sources.setdefault(locked.name, []).append({"url": locked.url, "marker": lock_marker(lock)})
     return sources
+
+
+def _index_name(build: Build) -> str:
+    # NVIDIA's builds for Jetson share their variant with PyTorch's.
+    return _INDEX_PREFIX + build.variant + ("-jetson" if build.source == JETSON_INDEX else "")
 
 
 def _takes_url(name: str) -> bool:
@@ -64,7 +70,7 @@ def merge_sources(uv: Any, sources: UvSources, locks: Sequence[Lock]) -> None:
         tables = [_inline_table(option) for option in options]
         uv.setdefault("sources", tomlkit.table())[name] = multiline_array(tables)
         needed_indexes |= {option["index"] for option in options if "index" in option}
-    builds = {_INDEX_PREFIX + lock.metadata.build.variant: lock.metadata.build for lock in locks}
+    builds = {_index_name(lock.metadata.build): lock.metadata.build for lock in locks}
     _merge_indexes(uv, {name: config.index_of(builds[name]) for name in needed_indexes})
 
 
