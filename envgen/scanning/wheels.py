@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 
+from envgen.accelerator import GFX
 from envgen.binaries import read_cuda_version
 from envgen.errors import SourceFailed
-from envgen.matrix.builds import CPU, WHEEL_SOURCES, Build, cuda_version_of
+from envgen.matrix.builds import AMD_INDEX, CPU, WHEEL_SOURCES, Build, cuda_version_of
 from envgen.matrix.rows import HASHES, LISTING, MEASURED, UPLOADS, WHEEL, Row, build_row
 from envgen.scanning.index_pages import PublishedBuild, pythons_in
 from envgen.sources.downloads import Downloads
@@ -52,6 +54,8 @@ def from_inside(offered: PublishedBuild, downloads: Downloads) -> Row:
             raise SourceFailed(
                 f"Its version.py has CUDA {cuda}, which is not what its name says.", "Use another source."
             )
+        if offered.tag.startswith("rocm") and (targets := _targets_of_extras(wheel)):
+            return {"variant": offered.tag, "source": AMD_INDEX, "sass": " ".join(targets)}
         if offered.tag.startswith("rocm") and (targets := gfx_targets_in(wheel)):
             return {"variant": offered.tag, "sass": " ".join(targets)}
         if not cuda:
@@ -66,6 +70,13 @@ def from_inside(offered: PublishedBuild, downloads: Downloads) -> Row:
         return read_wheel(offered.links[-1], downloads, read, may_download=False)
     except NoRanges as error:
         raise SourceFailed(f"{offered.location} does not answer range requests.", "Use another source.") from error
+
+
+def _targets_of_extras(wheel: zipfile.ZipFile) -> tuple[str, ...]:
+    """Return the targets whose kernels come only with an extra. That marks one of AMD's own builds."""
+    metadata = small_member(wheel, r"[^/]+\.dist-info/METADATA").decode(errors="replace")
+    pattern = rf"^Requires-Dist: amd[-_]torch[-_]device.*extra *== *.device-({GFX})\b"
+    return tuple(dict.fromkeys(re.findall(pattern, metadata, re.MULTILINE)))
 
 
 def new_row(offered: PublishedBuild, facts: Row, others: list[Row]) -> Row | None:
