@@ -12,9 +12,10 @@ from envgen.environments.registry import EnvironmentRecord
 from envgen.errors import DriverBroken
 from envgen.host.cuda import CudaStart
 from envgen.host.model import Host
-from envgen.matrix.builds import Build, Cap, Quirk
+from envgen.matrix.builds import AMD_INDEX, Build, Cap, Quirk
 from envgen.matrix.tables import Matrix
 from envgen.native.model import Contents, Needs
+from envgen.resolve.other_gpus import targets_of
 from envgen.resolve.ranking import caps_for
 from envgen.resolve.rules import within
 from envgen.text import read_or_empty
@@ -173,6 +174,14 @@ class Case(Struct, frozen=True):
     def installed_companions(self) -> tuple[str, ...]:
         """The names of torch's companions that are installed as Python packages."""
         return tuple(name for name in self.matrix.companion_names if name in self.env.packages)
+
+    @property
+    def missing_device_packages(self) -> list[str]:
+        """The packages with this machine's kernels that AMD's own build of torch needs, and does not have."""
+        if self.build is None or self.build.source != AMD_INDEX:
+            return []
+        needed = [f"amd-torch-device-{target}" for target in targets_of([self.host])]
+        return [name for name in needed if name not in self.env.packages]
 
     @property
     def cuda_status(self) -> int | None:

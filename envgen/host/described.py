@@ -43,7 +43,8 @@ def parse_host(
         return Detection(host)
 
     report = parse_report(text)
-    report = replace(report, cuda=cuda_of_release(text, matrix) or report.cuda)
+    if cuda_of_jetson := cuda_of_release(text, matrix):
+        report, platform = replace(report, cuda=cuda_of_jetson), platform or "linux-aarch64"
     others = [] if report.gpus else other_gpus_in("\n".join(plain_lines(text)), matrix)
     _check_gpu_count(report.gpus or tuple(others), origin)
     if not (report.driver or report.cuda or report.gpus or others):

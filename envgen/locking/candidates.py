@@ -152,8 +152,7 @@ def _nothing_available(plan: Plan, skipped: Mapping[Build, Unavailable]) -> NotA
 def _remedy(plan: Plan, skipped: Collection[Build]) -> str:
     remedy = "Name a mirror or a directory that has it with --mirror (`envgen mirrors` finds one)"
     if any(build.source in (*MAKERS_INDEXES, PYTORCH_CHANNEL) for build in skipped):
-        remedy += "; or allow PyTorch's own index and channel, by leaving out --no-pytorch-index and "
-        remedy += "ENVGEN_NO_PYTORCH_INDEX"
+        remedy += "; or, if you use --no-pytorch-index or ENVGEN_NO_PYTORCH_INDEX, leave that out"
     remedy += "." + download_advice(explain(plan, plan.best))
     move = needed_move(plan.hosts, plan.constraints, plan.matrix)
     if move and move.build not in skipped and move.build.source in plan.constraints.allowed_sources:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from envgen.errors import NoBuild
 from envgen.host.model import Host
-from envgen.matrix.builds import PYPI, Build
+from envgen.matrix.builds import AMD_INDEX, PYPI, Build
 from envgen.matrix.tables import shipped_matrix
 from envgen.scanning.scan import Scan, label_of
 from envgen.scanning.update import add_new_builds
@@ -60,8 +60,9 @@ def _scan(session: Session, selector: IndexSelector, best: BestBuilds, asks_pyto
         )
 
     scan = Scan(session.matrix, shipped_matrix(), is_wanted, session.progress)
+    asks_amd = asks_pytorch and any(build and build.source == AMD_INDEX for build in best.values())
     # A source that fails is reported when the build is looked for.
-    add_new_builds(scan, selector, asks_pytorch)
+    add_new_builds(scan, selector, asks_pytorch, asks_amd)
     for reason in scan.unread:
         selector.downloads.note(reason)
     if not scan.tables.get("builds"):

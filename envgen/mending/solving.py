@@ -20,10 +20,11 @@ from envgen.inventory import Distribution, read_json_object
 from envgen.lockfiles.packages import packages_in
 from envgen.lockfiles.requirements import COMPILED_FILE
 from envgen.locking.backend import backend_context, open_backend
+from envgen.locking.candidates import NotAvailable
 from envgen.locking.policy import LockPolicy
 from envgen.locking.select import Selection
 from envgen.locking.update import ensure_locks
-from envgen.matrix.builds import Build
+from envgen.matrix.builds import CPU, Build
 from envgen.native.model import Needs
 from envgen.resolve import rules
 from envgen.resolve.package_rules import judge
@@ -47,7 +48,7 @@ class Solved(Struct, frozen=True, kw_only=True):
 def torch_can_stay(case: Case, session: Session, cure: Cure) -> bool:
     """Return whether the installed torch runs on the machine, and is one that the user allows."""
     build, host = case.build, case.host
-    if build is None or cure.torch or "torch" in cure.remove:
+    if build is None or cure.torch or "torch" in cure.remove or case.missing_device_packages:
         return False
     constraints = session.constraints(host)
     if not constraints.torch.contains(build.torch) or not build.is_variant(constraints.variant or build.variant):
@@ -65,10 +66,20 @@ def solve(case: Case, session: Session, cure: Cure) -> Solved:
     if torch_can_stay(case, session, cure):
         # A package that is asked for may need another torch.
         with suppress(LockFailed, NoBuild):
-            solved = problem.solve(keep_torch=True)
+            solved = _beside_installed_torch(problem, case, session, cure)
             if solved.keeps_torch:
                 return solved
     return problem.solve(keep_torch=False)
+
+
+def _beside_installed_torch(problem: _Problem, case: Case, session: Session, cure: Cure) -> Solved:
+    try:
+        return problem.solve(keep_torch=True)
+    except NotAvailable:
+        if not (case.build and case.build.accelerator.is_amd_or_intel):
+            raise
+    # A nightly build is on no source. None of torch's files is needed, so the CPU build can stand in for it.
+    return _Problem(case, replace(session, given_accelerator=CPU), cure).solve(keep_torch=True)
 
 
 class _Problem:

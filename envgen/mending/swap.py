@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
+from envgen.backends.wheels.runtime import INTEL_RUNTIME
 from envgen.dependencies import dependency_names, reachable
 from envgen.diagnosis.case import Case
 from envgen.diagnosis.cures import Cure
@@ -120,6 +121,8 @@ def _leftovers(case: Case, locked: Collection[str]) -> set[str]:
     if torch and torch.metadata_path:
         own_needs = dependency_names(Distribution(torch.name, torch.version, torch.metadata_path))
         of_torch = reachable(own_needs, edges)
+    # Packages of these names have uses of their own, so only those count that torch has brought.
+    candidates.update(filter(INTEL_RUNTIME.fullmatch, of_torch & edges.keys()))
     # An installer leaves this file in a package that it was asked for by name.
     tools = {name for name in candidates - of_torch if not _CUDA_SUFFIX.search(name)}
     asked_for = {name for name in tools if _has_file(installed[name].metadata_path, "REQUESTED")}

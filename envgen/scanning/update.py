@@ -41,9 +41,10 @@ def update_wheels(scan: Scan, selector: IndexSelector) -> None:
     _close_gaps(scan, [build for build, _ in present if build.source == PYPI], companions)
 
 
-def add_new_builds(scan: Scan, selector: IndexSelector, asks_pytorch: bool) -> None:
+def add_new_builds(scan: Scan, selector: IndexSelector, asks_pytorch: bool, asks_amd: bool) -> None:
     """Record only the builds that the matrix lacks, with their companions. Without any, this reads no wheel."""
-    listed = [build for build in list_builds(scan, selector, asks_pytorch) if scan.may_lack_builds(build.release)]
+    listed = list_builds(scan, selector, asks_pytorch, asks_amd)
+    listed = [build for build in listed if scan.may_lack_builds(build.release)]
     added = _add_builds(scan, [build for build in listed if known_row(scan, build) is None], selector)
     companions = Companions(selector, scan.matrix)
     for release in dict.fromkeys(build.release for build, _ in added):

@@ -10,18 +10,24 @@ from envgen.matrix.rows import Row
 from envgen.scanning import wheels
 from envgen.scanning.index_pages import PublishedBuild, published_builds
 from envgen.scanning.scan import Scan
-from envgen.sources.index_selector import IndexSelector
+from envgen.sources import config
+from envgen.sources.index_selector import IndexLocation, IndexSelector
 from envgen.system.threads import run_concurrently
 from envgen.versions import version_tuple
 
 _AT_ONCE = 6
 
 
-def list_builds(scan: Scan, selector: IndexSelector, asks_pytorch: bool = True) -> list[PublishedBuild]:
+def list_builds(
+    scan: Scan, selector: IndexSelector, asks_pytorch: bool = True, asks_amd: bool = False
+) -> list[PublishedBuild]:
     """Return each wanted build once, from the first index that has it in full. The oldest release comes first."""
     variants = [row["variant"] for row in scan.matrix.rows("builds") if scan.may_lack_builds(row["torch"])]
     found: dict[tuple[str, ...], PublishedBuild] = {}
-    for location in dict.fromkeys(selector.torch_locations()):
+    locations = list(selector.torch_locations())
+    if asks_amd:
+        locations.append(IndexLocation(config.AMD_INDEXES[-1], denies_unknown=True))
+    for location in dict.fromkeys(locations):
         if location.url == selector.sources.pytorch_index and not asks_pytorch:
             continue
         scan.progress.working(f"Listing {location}")

@@ -118,3 +118,9 @@ def test_an_nvidia_card_that_lspci_cannot_name_is_not_passed_over(envgen, repo):
 def test_a_tools_json_is_refused_with_what_to_run(envgen, repo):
     text = json.dumps({"gpu_data": [{"gpu": 0, "asic": {"target_graphics_version": "gfx1100"}}]})
     envgen("plan", "--host", write(repo / "report.txt", text)).failed(2, "envgen detect --json")
+
+
+def test_a_jetsons_release_file_alone_names_its_platform(envgen, tmp_path):
+    (tmp_path / "release").write_text("# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic, EABI: aarch64\n")
+    ran = envgen("plan", "--host", tmp_path / "release", "--gpu", "Jetson AGX Orin", "--json").said()
+    assert ran.target["platform"] == "linux-aarch64" and "is assumed" not in ran.text

@@ -8,7 +8,7 @@ from tests.locking import test_other_gpus as locking
 from tests.support.boards import RX_6600
 from tests.support.patients import RTX_4090
 from tests.support.running import OWN_PYTHON
-from tests.support.wheels import LINUX, TORCHVISION, torch_files, torch_pair, wheel
+from tests.support.wheels import LINUX, TORCHVISION, WINDOWS, torch_files, torch_pair, wheel
 
 amd, pytestmark = locking.amd, locking.pytestmark
 OWN = "cp{0}{1}-cp{0}{1}".format(*sys.version_info)
@@ -40,6 +40,16 @@ def test_a_new_build_of_amds_own_on_a_mirror_comes_with_its_kernels(envgen, amd,
     ran = envgen("lock", "-n", "env", *locking.RADEON, *OWN_PYTHON, "--mirror", folder, "--json")
     assert ran.build == f"2.16.0+{tag}"
     assert project.versions("amd-torch-device-gfx1100") == [f"2.16.0+{tag}"]
+
+
+def test_a_new_release_on_amds_index_for_windows(envgen, amd, project):
+    version, extras = "2.16.0+rocm10.3.0", "Provides-Extra: device-gfx1201\n"
+    needs = ['amd-torch-device-gfx1201; extra == "device-gfx1201"']
+    wheel(amd.folder, "torch", version, needs, WINDOWS, torch_files("2.16.0", "rocm10.3.0"), OWN, extras)
+    wheel(amd.folder, "torchvision", "0.29.2+rocm10.3.0", ["torch==2.16.0"], WINDOWS, None, OWN, extras)
+    wheel(amd.folder, "amd-torch-device-gfx1201", version, platform=WINDOWS)
+    ran = envgen("lock", "-n", "env", "--gpu", "RX 9070 XT", "--platform", "windows-x86_64", *OWN_PYTHON, "--json")
+    assert ran.build == version and project.versions("amd-torch-device-gfx1201") == [version]
 
 
 def test_an_environment_for_the_radeon_beside_an_nvidia_card(envgen, amd, board, gpu):

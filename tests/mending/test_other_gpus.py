@@ -8,6 +8,7 @@ from tests.locking import test_other_gpus as locking
 from tests.mending import test_install
 from tests.support.boards import ARC_B580, RX_6600, RX_7900
 from tests.support.patients import RTX_4090
+from tests.support.running import UV, shell
 from tests.support.wheels import LINUX, TORCHVISION, torch_files, torch_pair, wheel
 
 amd, env = locking.amd, test_install.env
@@ -121,3 +122,33 @@ def test_the_accelerator_picks_a_radeon_beside_an_nvidia_card(envgen, env, board
     board(RX_6600)
     gpu(RTX_4090)
     envgen("install", "--accelerator", "rocm", "--torch", "2.15").said("HSA_OVERRIDE_GFX_VERSION=10.3.0")
+
+
+def test_intels_runtime_leaves_with_its_torch(envgen, env, machine, gpu, pypi):
+    machine(ARC_B580)
+    envgen("install").said()
+    wheel(pypi.folder, "mkl", "2025.0")
+    env.fill(pypi.folder, "mkl")
+    gpu(RTX_4090)
+    envgen("install").said()
+    assert "+cu" in env.torch and "intel_sycl_rt" not in env.versions and "mkl" in env.versions
+
+
+@pytest.mark.parametrize("command", [("install",), ("doctor", "--fix")])
+def test_amds_own_build_gets_the_kernels_that_it_lacks(envgen, env, machine, amds_own, command):
+    machine(RX_6600)
+    envgen("install").said()
+    shell(f"{UV} pip uninstall -p {env.prefix} amd-torch-device-gfx1032").said()
+    envgen(*command, "--prefix", env.prefix).said()
+    assert env.torch == "2.12.0+rocm7.14.0" and "amd_torch_device_gfx1032" in env.versions
+
+
+def test_a_package_leaves_a_nightly_that_no_source_has(envgen, env, machine, pypi, tmp_path):
+    torch_pair(tmp_path / "nightly", "2.13.0", "0.28.0", "rocm7.15.0a20260801")
+    torch_pair(pypi.folder, "2.13.0", "0.28.0", "cu130", tagged=False)
+    env.fill(tmp_path / "nightly", "torch==2.13.0", "torchvision==0.28.0")
+    machine(RX_7900)
+    wheel(pypi.folder, "tqdm", "1.0")
+    before = env.versions
+    envgen("install", "tqdm").said()
+    assert env.versions == {**before, "tqdm": "1.0"}

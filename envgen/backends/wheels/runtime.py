@@ -12,10 +12,11 @@ from envgen.sources.index_selector import IndexLocation, IndexSelector
 from envgen.sources.indexes import AMD_RUNTIME
 from envgen.sources.pages import Link
 
+INTEL_RUNTIME = re.compile(r"(intel|onemkl|dpcpp|oneccl|impi)(-[\w-]+)?|mkl|tbb|tcmlib|umf")
 #: What PyPI has too, though not always in the version that torch pins.
 _ALSO_ON_PYPI = {
     AcceleratorKind.ROCM: re.compile(r"rocm-bootstrap"),
-    AcceleratorKind.XPU: re.compile(r"(intel|onemkl|dpcpp|oneccl|impi)(-[\w-]+)?|mkl|tbb|tcmlib|umf"),
+    AcceleratorKind.XPU: INTEL_RUNTIME,
 }
 
 

@@ -104,7 +104,5 @@ def _override_stale(case: Case) -> Iterator[Evidence]:
     patterns=("hipErrorInvalidImage",),
 )
 def _device_package_missing(case: Case) -> Iterator[Evidence]:
-    if case.build and case.build.source == AMD_INDEX and case.env.prefix:
-        for target in targets_of([case.host]):
-            if f"amd-torch-device-{target}" not in case.env.packages:
-                yield Evidence(f"amd-torch-device-{target} is not installed")
+    if case.env.prefix and (missing := case.missing_device_packages):
+        yield Evidence(tuple(f"{name} is not installed" for name in missing), remedy=remedies.rebuild(case))
