@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 import signal
 import sys
 import threading
@@ -20,6 +21,12 @@ from envgen.errors import BadInput, EnvgenError, Interrupted, disk_errors_as
 
 # Importing them adds their commands.
 _MODULES = commands, doctor, downloads, importing, matrix, repository
+#: By a pattern for the command and click's complaint.
+_HINTS = {
+    "command 'sync'": "`envgen create` installs what is locked.",
+    " drop No such option:? '?--(dev|group)": "`envgen drop` takes a package out of its group too.",
+    " doctor No such option:? '?--dry-run": "`envgen install --dry-run` shows which torch would come.",
+}
 
 
 def invoke(arguments: Sequence[str]) -> int:
@@ -74,6 +81,7 @@ def main() -> NoReturn:
 def _hint(problem: str, command: str) -> str:
     """Return what the user may have meant, also by a habit from uv."""
     if "extra argument" not in problem:
-        return "`envgen create` installs what is locked. " if "command 'sync'" in problem else ""
+        attempt = f"{command} {problem}"
+        return next((f"{hint} " for pattern, hint in _HINTS.items() if re.search(pattern, attempt)), "")
     hint = "Name an environment with --name. "
     return f"`envgen drop` takes out a package. {hint}" if command.endswith(" remove") else hint

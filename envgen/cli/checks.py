@@ -30,8 +30,8 @@ def showing_failed_checks(console: Console) -> Iterator[None]:
         raise
 
 
-def show_verdict(console: Console, verification: Verification, label: str = "Verified") -> None:
-    """Print a summary: a line for each device, the checks that need a word, and the result."""
+def show_verdict(console: Console, verification: Verification, label: str = "Verified", is_own: bool = True) -> None:
+    """Print a line for each device, the checks that need a word, and the result. `is_own` if envgen made the prefix."""
     checks = verification.checks
     is_partial = any(check.from_earlier_run for check in checks) and label == "Verified"
     if is_partial:
@@ -48,7 +48,7 @@ def show_verdict(console: Console, verification: Verification, label: str = "Ver
     if is_partial:
         console.step("Result", f"{verification.status}, as before; the change cannot affect the other checks")
     else:
-        _show_result(console, verification)
+        _show_result(console, verification, is_own)
 
 
 def _describe_device(properties: Check, checks: Sequence[Check]) -> str:
@@ -76,11 +76,14 @@ def _show_if_notable(console: Console, check: Check, label: str) -> None:
         console.step(label, f"{check}: {check.detail}")
 
 
-def _show_result(console: Console, verification: Verification) -> None:
+def _show_result(console: Console, verification: Verification, is_own: bool) -> None:
     if verification.status == "gpu-not-checked":
         reason = next((check.detail for check in verification.checks if check.name == "gpu"), "")
         console.step("Result", f"gpu-not-checked: {reason}")
-        console.warn("NOT VERIFIED ON A GPU. Run `envgen verify` on the machine that has it, or with --via.")
+        how = "`envgen verify` on the machine that has it, or with --via"
+        console.warn(
+            f"NOT VERIFIED ON A GPU. Run {how if is_own else '`envgen doctor --deep` on the machine that has it'}."
+        )
     elif verification.gpu_checked:
         console.step("Result", verification.status)
     else:

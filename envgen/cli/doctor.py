@@ -89,7 +89,7 @@ def install(console: Console, /, **options: Any) -> None:
     if not mended.changed:
         console.step("Installed", f"already: torch {mended.target.torch}+{mended.target.accelerator}")
     if mended.verification:
-        views.show_verdict(console, mended.verification)
+        views.show_verdict(console, mended.verification, is_own=False)
     elif mended.changed:
         console.step("Dry run", "nothing was changed; these commands make the same change")
         for command in mended.commands:
@@ -113,7 +113,7 @@ def _show_findings(console: Console, result: Diagnosed) -> None:
 def _show_outcome(console: Console, result: Diagnosed) -> None:
     verification = result.verification
     if result.ok and verification and verification.status != "failed":
-        views.show_verdict(console, verification)
+        views.show_verdict(console, verification, is_own=False)
         return
     outcome = views.count_of_errors(result.findings)
     if result.ok and result.prefix and not verification:

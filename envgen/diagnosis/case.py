@@ -34,6 +34,8 @@ class ExaminedMachine(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     #: The one of `warnings` that says that the driver cannot reach some of its GPUs.
     lost_gpu_warning: str | None = None
+    #: The flags that have described it, which a command in a remedy must repeat.
+    flags: tuple[str, ...] = ()
 
 
 class Package(Struct, frozen=True):

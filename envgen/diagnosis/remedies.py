@@ -200,7 +200,7 @@ def rebuild(case: Case, same_build: bool = False) -> str:
     copy = _copy_commands(case, *_import_flags(case, candidate))
     if not can_mend or candidate.python != series(case.env.python.version or ""):
         return steps(f"Create a new environment with the same packages and torch {candidate.build.label}:", *copy)
-    fix = command(case, "envgen", "doctor", "--fix", "--prefix", case.env.prefix or "")
+    fix = command(case, "envgen", "doctor", "--fix", "--prefix", case.env.prefix or "", *case.machine.flags)
     in_place = steps(f"Put torch {candidate.build.label} into this environment:", fix)
     return with_cure(steps(f"{in_place}\nOr create a new environment with the same packages:", *copy), Cure(torch=True))
 
@@ -222,7 +222,7 @@ def _copy_commands(case: Case, *import_flags: str) -> tuple[str, str]:
     prefix = case.env.prefix or "ENVIRONMENT"
     return (
         command(case, "envgen", "import", "--prefix", prefix, "--name", name, *import_flags),
-        command(case, "envgen", "create", "--name", name),
+        command(case, "envgen", "create", "--name", name, *case.machine.flags),
     )
 
 

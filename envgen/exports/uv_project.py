@@ -87,7 +87,7 @@ def _version_conflicts(lock: Lock, allowed_pythons: SpecifierSet, requirements: 
         version = versions.get(normalise(requirement.name))
         if version and not requirement.marker and version not in requirement.specifier:
             locked = f"{requirement.name} {version}"
-            yield f"The lock has {locked}, and the project asks for {requirement}. `envgen add` it."
+            yield f"The lock has {locked}, and the project asks for {requirement}. uv fails until they agree."
 
 
 def _needed_dependencies(locks: Sequence[Lock]) -> list[str]:

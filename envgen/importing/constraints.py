@@ -41,7 +41,7 @@ def _constrain(draft: Draft, constraint: DraftRequirement, requirements: Sequenc
     for requirement in requirements:
         marker = all_of(line, requirement.marker, constraint.marker)
         if marker == requirement.marker or ever_holds(line, marker):
-            draft.add(replace(constraint, name=requirement.name, marker=marker))
+            draft.add_for_pip(replace(constraint, name=requirement.name, marker=marker))
             applied = True
     if not applied:
         draft.contents.note(line, "dropped", "its marker holds nowhere that its package is asked for")

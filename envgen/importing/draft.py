@@ -124,6 +124,17 @@ class Draft(Struct):
             )
         self.requirements[requirement.key] = requirement
 
+    def add_for_pip(self, requirement: DraftRequirement) -> None:
+        """As `add`. A followed file is the user's own, so its contradictions are refused, as pip and uv refuse them."""
+        earlier = self.requirements.get(requirement.key)
+        if self.contents.followed and earlier and not overlap(earlier.specifier, requirement.specifier):
+            # In an environment.yml, pip does install over conda's package.
+            is_condas = any(entry.line == earlier.line for entry in self.contents.conda)
+            if not is_condas and earlier.specifier != requirement.specifier:
+                problem = f"contradicts {earlier.line.shown[:80]!r} in {earlier.line.file.name}"
+                raise requirement.line.error(problem, "Change or remove one of them.")
+        self.add(requirement)
+
     def _merged_specifier(self, earlier: DraftRequirement, later: DraftRequirement) -> SpecifierSet:
         """Return what both allow. If they conflict the later wins, since it would have been installed last."""
         both = earlier.specifier & later.specifier

@@ -131,4 +131,4 @@ def _add_checked(draft: Draft, requirement: DraftRequirement) -> None:
         parse_package(requirement.text)
     except BadInput as error:
         raise requirement.line.error("cannot be a package of a request", error.remedy) from error
-    draft.add(requirement)
+    draft.add_for_pip(requirement)

@@ -21,7 +21,7 @@ from envgen.project.hosts import host_files
 from envgen.project.layout import EnvironmentDir
 from envgen.project.locks import PLAN_FILE, Lock, parse_metadata, text_hash
 from envgen.project.merged_request import merged_request
-from envgen.text import has_conflict, join_words, read_or_empty, read_text
+from envgen.text import has_conflict, read_or_empty, read_text
 
 
 def conflicted_files(directory: EnvironmentDir) -> list[Path]:
@@ -32,7 +32,8 @@ def conflicted_files(directory: EnvironmentDir) -> list[Path]:
     ]
 
 
-def resolve_conflicts(changes: Transaction, directory: EnvironmentDir, progress: Progress) -> None:
+def resolve_conflicts(changes: Transaction, directory: EnvironmentDir, progress: Progress) -> list[str]:
+    """Return the names of the files and locks that had conflicts."""
     names = []
     for path in conflicted_files(directory):
         if path == directory.request_file:
@@ -42,7 +43,7 @@ def resolve_conflicts(changes: Transaction, directory: EnvironmentDir, progress:
         else:
             _merge_lock(changes, path)
         names.append(path.parent.name if path.name == PLAN_FILE else path.name)
-    progress.step("Merged", f"{join_words(names)}; `git add` marks them as resolved")
+    return names
 
 
 def _keep_both_hosts(changes: Transaction, path: Path, progress: Progress) -> None:

@@ -26,6 +26,7 @@ from envgen.locking.select import Selection
 from envgen.locking.update import ensure_locks
 from envgen.matrix.builds import CPU, Build
 from envgen.native.model import Needs
+from envgen.project.layout import REQUEST_FILE
 from envgen.resolve import rules
 from envgen.resolve.package_rules import judge
 from envgen.resolve.packages import normalise, parse_package
@@ -69,7 +70,14 @@ def solve(case: Case, session: Session, cure: Cure) -> Solved:
             solved = _beside_installed_torch(problem, case, session, cure)
             if solved.keeps_torch:
                 return solved
-    return problem.solve(keep_torch=False)
+    try:
+        return problem.solve(keep_torch=False)
+    except LockFailed as error:
+        if REQUEST_FILE not in error.remedy:
+            raise
+        raise error.amended(
+            remedy="Check the names and versions that you have given, or try another --torch."
+        ) from error
 
 
 def _beside_installed_torch(problem: _Problem, case: Case, session: Session, cure: Cure) -> Solved:

@@ -27,6 +27,12 @@ def metadata_hash(directory: Path) -> str:
     return _hash([*declared, *_dependencies(directory, data)])
 
 
+def declared_name(directory: Path) -> str:
+    """Return the name in the directory's pyproject.toml, or "" if it has none."""
+    data = _pyproject(directory)
+    return str(table_at(data, "project").get("name") or table_at(data, "tool", "poetry").get("name") or "")
+
+
 def _dependencies(directory: Path, data: dict[str, Any]) -> list[object]:
     project = table_at(data, "project")
     declared: list[object] = [project.get(key) for key in ("dependencies", "optional-dependencies", "requires-python")]

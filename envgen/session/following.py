@@ -12,12 +12,14 @@ from envgen.errors import BadInput
 from envgen.importing.following import Derived, declares_dependencies, derive_request
 from envgen.importing.formats.pyproject.tables import package_name
 from envgen.importing.history import date_sentence, read_history
+from envgen.importing.ranges import overlap
 from envgen.matrix.tables import load_matrix
 from envgen.progress import Progress
 from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, check_name, followed_file, project_files, search_roots
 from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.packages import normalise, parse_package
 from envgen.resolve.request import Request
+from envgen.resolve.request_values import parse_version_range
 from envgen.session.request import RequestChanges, apply_changes, names_entry, package_to_drop, relative_to_root
 from envgen.session.session import Followed
 from envgen.system.paths import absolute
@@ -128,6 +130,14 @@ def announce_following(derived: Derived, progress: Progress) -> None:
         progress.warn(f"{line}: {reason}.")
 
 
+def warn_of_overridden_torch(followed: Followed, directory: EnvironmentDir, progress: Progress) -> None:
+    """Warn if the request's own torch is one that the file rules out."""
+    own = followed.own.torch or ""
+    listed = derive(replace(followed, own=replace(followed.own, torch=None)), directory).request.torch or ""
+    if not overlap(*(parse_version_range(text, "torch", "2.7")[0] for text in (own, listed))):
+        progress.warn(f"{followed.file.name} asks for torch {listed}, and stays so. For envgen, {own} overrides that.")
+
+
 def _text_of(path: Path) -> str:
     if not path.is_file():
         raise BadInput(f"The request follows {path}, which is missing.", "Restore it, or name another with --follow.")
@@ -164,12 +174,12 @@ def _edit(
 
 
 def _not_in_file(name: str, path: Path, request: Request, root: Path) -> BadInput:
-    remedy = "`envgen why` tells what brings a package in."
+    remedy = "`envgen why` tells what brings a package in. To take one out of an extra, edit the file."
     if names_entry(request, name, root):
         remedy = (
             "It comes from an extra, or from a file that this one includes. Remove it there, and run `envgen create`."
         )
-    return BadInput(f"{path.name} does not list {name[:80]!r}.", remedy)
+    return BadInput(f"{path.name} does not list {name[:80]!r} as a dependency.", remedy)
 
 
 def _with_group(followed: Followed, group: str, directory: EnvironmentDir) -> Followed:

@@ -130,7 +130,13 @@ def _follow(
 ) -> tuple[Followed, Request, dict[str, str]]:
     """Return the followed file with the run's changes, the whole request, and the versions of its own lock."""
     from envgen.importing.other_locks import lock_beside, locked_versions
-    from envgen.session.following import announce_following, derive, follow, with_date_of_history
+    from envgen.session.following import (
+        announce_following,
+        derive,
+        follow,
+        warn_of_overridden_torch,
+        with_date_of_history,
+    )
 
     followed = follow(own, changes, directory)
     if not followed.own.backend:
@@ -142,6 +148,8 @@ def _follow(
         derived = derive(followed, directory)
     if saved is None or saved.follows != own.follows:
         announce_following(derived, progress)
+    if changes.torch:
+        warn_of_overridden_torch(followed, directory, progress)
     other_lock = lock_beside(followed.file)
     return followed, derived.request, locked_versions(other_lock) if other_lock else {}
 

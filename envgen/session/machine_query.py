@@ -35,5 +35,16 @@ class MachineQuery(Struct, frozen=True, kw_only=True):
         return bool(self.hosts or self.gpus or self.driver or self.platform)
 
     @property
+    def describing_flags(self) -> tuple[str, ...]:
+        """The flags that describe the same machine. A `Host` has none."""
+        values = [("--host", str(host)) for host in self.hosts if not isinstance(host, Host)]
+        values += [
+            *(("--gpu", gpu) for gpu in self.gpus),
+            ("--driver", self.driver or ""),
+            ("--platform", self.platform or ""),
+        ]
+        return tuple(word for flag, value in values if value for word in (flag, value))
+
+    @property
     def names_a_machine(self) -> bool:
         return self.is_described or bool(self.via)

@@ -187,7 +187,7 @@ def _case_from_environment(environment: EnvironmentQuery, machines: MachineQuery
 
 def _described_machine(query: MachineQuery) -> ExaminedMachine:
     detection = detect_described(query)[0]
-    return ExaminedMachine(detection.host, warnings=detection.warnings)
+    return ExaminedMachine(detection.host, warnings=detection.warnings, flags=query.describing_flags)
 
 
 def _locate(query: EnvironmentQuery) -> tuple[Path, bool]:

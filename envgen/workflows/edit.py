@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 from typing_extensions import Unpack
@@ -19,6 +21,7 @@ from envgen.locking.update import ensure_locks
 from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.packages import normalise
 from envgen.session.loading import load_existing
+from envgen.session.request import names_entry
 from envgen.session.session import Session
 from envgen.text import join_words
 from envgen.workflows.options import EditOptions, InstallOptions, install_policy, session_inputs, start
@@ -44,10 +47,14 @@ def drop(**options: Unpack[InstallOptions]) -> Created:
     progress = start(options, InstallOptions)
     packages, inputs = _named_packages(options, "drop"), session_inputs(options)
     changes = replace(inputs.changes, packages=(), dropped=tuple(packages))
-    created = _apply(load_existing(replace(inputs, changes=changes), progress), install_policy(options))
+    session = load_existing(replace(inputs, changes=changes), progress)
+    created = _apply(session, install_policy(options))
 
     installed = {normalise(name.removeprefix(CONDA)) for name in inventory(created.prefix)}
     staying = [text for text in packages if normalise(spec_name(text)) in installed]
+    if listed := [text for text in staying if names_entry(session.request, text, session.directory.root)]:
+        staying = [text for text in staying if text not in listed]
+        progress.warn(f"{join_words(listed)} stays in the environment, because an extra or an included file lists it.")
     if "torch" in staying:
         staying.remove("torch")
         progress.warn("torch stays in the environment, because envgen always installs it.")
@@ -58,9 +65,12 @@ def drop(**options: Unpack[InstallOptions]) -> Created:
 
 def _apply(session: Session, policy: InstallPolicy) -> Created:
     """Lock and install the changed request, for the machines that the environment was made for."""
-    return install_request(
-        session, replace(policy, as_before=True), partial(ensure_locks, policy=LockPolicy(lazy=True))
-    )
+    find_locks = partial(ensure_locks, policy=LockPolicy(lazy=True))
+    created = install_request(session, replace(policy, as_before=True), find_locks)
+    active = os.environ.get("VIRTUAL_ENV")
+    if active and Path(active).resolve() != created.prefix.resolve():
+        session.progress.warn(f"The active environment, {active}, is unchanged. This project's is {created.prefix}.")
+    return created
 
 
 def _named_packages(options: InstallOptions, command: str) -> Sequence[str]:

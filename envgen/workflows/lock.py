@@ -20,12 +20,14 @@ from envgen.locking.summary import announce, announce_notes
 from envgen.locking.update import LockUpdate, committed_locks, ensure_locks
 from envgen.progress import Progress
 from envgen.project.layout import find_environment_dir
+from envgen.project.locks import PLAN_FILE
 from envgen.session.detection import machines_to_lock
 from envgen.session.loading import SessionInputs, load_session
 from envgen.session.machines import Machines
 from envgen.session.planning import explain_holding_back
 from envgen.session.rewriting import with_nearest_torch
 from envgen.session.session import Session
+from envgen.text import join_words
 from envgen.workflows.options import LockOptions, session_inputs, start
 
 
@@ -44,7 +46,7 @@ def lock(**options: Unpack[LockOptions]) -> Written:
         return _report(session, machines, committed_locks(session, machines.everyone))
 
     with ExitStack() as stack:
-        merging = _resolve_merge(inputs, stack, progress)
+        merging, merged = _resolve_merge(inputs, stack, progress)
         session = load_session(inputs, progress)
         machines = machines_to_lock(session)
         session = adapt_request(session, machines)
@@ -57,19 +59,23 @@ def lock(**options: Unpack[LockOptions]) -> Written:
         publish(changes, session, update.new, update.old)
         # Still inside the transaction, so that a failure here changes nothing either.
         written = _report(session, machines, update)
+        for path in sorted({lock.path for lock in update.old} - {lock.path for lock in update.new}):
+            if not (prune or (path / PLAN_FILE).exists()):
+                progress.step("Removed", f"{path.name}, which another lock replaces")
+        if merged:
+            progress.step("Merged", f"{join_words(merged)}; `git add` marks them as resolved")
         if session.followed and session.followed.file in changes.originals:
             progress.step("Edited", session.followed.file.name)
         return written
 
 
-def _resolve_merge(inputs: SessionInputs, stack: ExitStack, progress: Progress) -> Transaction | None:
-    """Resolve any conflicts of a git merge, in a transaction that lasts as long as `stack`, and return that."""
+def _resolve_merge(inputs: SessionInputs, stack: ExitStack, progress: Progress) -> tuple[Transaction | None, list[str]]:
+    """Resolve any conflicts of a git merge. Return a transaction that lasts as long as `stack`, and what had them."""
     directory = find_environment_dir(inputs.name, inputs.parent)
     if not (directory and conflicted_files(directory)):
-        return None
+        return None, []
     changes = stack.enter_context(transaction([directory.path], LockFailed, progress))
-    resolve_conflicts(changes, directory, progress)
-    return changes
+    return changes, resolve_conflicts(changes, directory, progress)
 
 
 def _report(session: Session, machines: Machines, update: LockUpdate) -> Written:

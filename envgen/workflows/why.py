@@ -14,9 +14,10 @@ from envgen.environments.registry import environments_of
 from envgen.errors import BadInput, SourceFailed
 from envgen.exports.selection import main_lock
 from envgen.inventory import CONDA
-from envgen.lockfiles.packages import packages_in
+from envgen.lockfiles.packages import local_packages, packages_in
 from envgen.lockfiles.requirements import all_entries
 from envgen.locking.backend import backend_context
+from envgen.project.local_packages import declared_name
 from envgen.project.locks import Lock
 from envgen.resolve.conda_specs import TORCH_PARTS, spec_name
 from envgen.resolve.packages import normalise, parse_package
@@ -50,6 +51,8 @@ def why(package: str, **options: Unpack[WhyOptions]) -> Explained:
     by_name = {normalise(key.removeprefix(CONDA)): key for key in sorted(versions, key=lambda key: CONDA not in key)}
     key = by_name.get(name) or by_name.get(normalise(session.matrix.conda_name(name)))
     if key is None:
+        if local := _explain_local(lock, name):
+            return local
         raise BadInput(f"{lock.path.name} has no package named {package[:80]!r}.", "`envgen add` adds one.")
 
     name, dependents = key.removeprefix(CONDA), _dependents(lock, is_conda=key.startswith(CONDA))
@@ -68,6 +71,14 @@ def why(package: str, **options: Unpack[WhyOptions]) -> Explained:
     return _with_limits(session, lock, explained)
 
 
+def _explain_local(lock: Lock, name: str) -> Explained | None:
+    """Explain a directory of the project, which the lock has by its path and with no version."""
+    directory = next((path for path in local_packages(lock) if normalise(declared_name(path)) == name), None)
+    if directory is None or not name:
+        return None
+    return Explained(name=name, version="local", folder=lock.path, requested=(str(directory),), chains=())
+
+
 def _lock_to_explain(session: Session, lock_name: str | None) -> Lock:
     installed = {environment.record.lock_name for environment in environments_of(session.directory.path)}
     locks = [lock for lock in read_locks(session) if lock.metadata.locked and lock.path.name in installed]
@@ -77,6 +88,8 @@ def _lock_to_explain(session: Session, lock_name: str | None) -> Lock:
 def _requested(session: Session, name: str) -> tuple[str, ...]:
     request = session.request
     entries = [text for text in request.packages if parse_package(text).name == name]
+    if name in ("torch", "pytorch") and request.torch:
+        entries.append(f"torch {request.torch}")
     entries += [spec for spec in request.conda_packages if normalise(spec_name(spec)) == name]
     for group, packages in request.groups.items():
         entries += [f"{text} ({group})" for text in packages if parse_package(text).name == name]

@@ -114,7 +114,7 @@ def test_a_failure_leaves_the_file_as_it_was(envgen, repo, pyproject):
     envgen("create", *ADA).said()
     before = snapshot(repo)
     envgen("add", "absent").failed(5)
-    envgen("drop", "filelock").failed(2, "pyproject.toml does not list 'filelock'")
+    envgen("drop", "filelock").failed(2, "pyproject.toml does not list 'filelock' as a dependency")
     assert snapshot(repo) == before
 
 
@@ -273,3 +273,48 @@ def test_overrides_for_several_systems_all_hold(envgen, repo, pyproject):
     envgen("lock", *ADA).said()
     assert locked(repo)["numpy"] == "1.26.4"
     envgen("lock", "--group", "dev", "six", *ADA).failed(2, "envgen add --group")
+
+
+@pytest.mark.parametrize("earlier", ["alpha<1", "-r other.txt", "-c other.txt"])
+def test_contradictions_are_refused(envgen, repo, pypi, earlier):
+    (repo / "other.txt").write_text("alpha<1\n")
+    (repo / "requirements.txt").write_text(f"{earlier}\nalpha>=1\n")
+    envgen("lock", *ADA).failed(2, "contradicts", "alpha<1", "alpha>=1")
+
+
+def test_pip_may_install_over_condas_package(envgen, repo):
+    (repo / "environment.yml").write_text("dependencies:\n- pytorch\n- six=0.9\n- pip:\n  - six==1.0\n")
+    envgen("plan", *ADA).said("Follows")
+
+
+def test_an_included_file_keeps_its_say(envgen, repo, pypi):
+    wheel(pypi.folder, "alpha", "0.5")
+    (repo / "base.txt").write_text("alpha<1\n")
+    (repo / "requirements.txt").write_text("-r base.txt\nalpha\n")
+    envgen("create", *ADA, *OWN_PYTHON).said()
+    before = snapshot(repo)
+    envgen("add", "alpha>=1").failed(2, "contradicts 'alpha<1' in base.txt")
+    assert snapshot(repo) == before
+    envgen("drop", "alpha").said("an included file lists it")
+
+
+def test_a_torch_that_the_file_rules_out_is_said(envgen, pyproject):
+    pyproject.write_text(PYPROJECT.replace("torch>=2.7", "torch>=2.16"))
+    assert "overrides" not in envgen("lock", *ADA, "--torch", "2.16").said().text
+    envgen("lock", *ADA, "--torch", "2.14").said("asks for torch >=2.16", "Removed", "torch2.16-cu132")
+
+
+def test_why_knows_the_projects_torch_and_its_local_packages(envgen, repo, pyproject):
+    source_project(repo / "lib", "mine")
+    envgen("lock", *ADA, "./lib").said()
+    assert envgen("why", "torch", "--json").json["requested"] == ["torch >=2.7"]
+    assert envgen("why", "mine", "--json").json["requested"] == [str(repo / "lib")]
+
+
+def test_habits_from_uv(envgen, repo, pyproject, monkeypatch):
+    envgen("create", *ADA).said()
+    monkeypatch.setenv("VIRTUAL_ENV", str(repo / ".venv"))
+    envgen("add", "alpha").said(".venv, is unchanged")
+    envgen("drop", "--dev", "six").failed(2, "out of its group too")
+    envgen("doctor", "--fix", "--dry-run").failed(2, "`envgen install --dry-run`")
+    envgen("sync").failed(2, "`envgen create` installs")

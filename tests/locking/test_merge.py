@@ -91,5 +91,5 @@ def test_a_contradiction_is_named_and_changes_nothing(envgen, merge, project):
 def test_a_failed_solve_leaves_the_conflict_as_it_was(envgen, merge, project):
     merge(lambda: envgen("lock", *ADA, "alpha").said(), lambda: envgen("lock", *ADA, "beta").said())
     before = snapshot(project.folder)
-    envgen("lock", *ADA, "absent").failed(5)
+    assert "Merged" not in envgen("lock", *ADA, "absent").failed(5).text
     assert snapshot(project.folder) == before

@@ -281,3 +281,9 @@ def test_a_torch_that_was_installed_after_a_kill_is_not_mixed_with_the_old_one(e
     env.fill(pypi.folder, "torch==2.16.0", "torchvision==0.29.2")
     envgen("install", *ADA, "--dry-run").said("torch-2.16.0.dist-info")
     assert [path.name for path in env.site.glob("torch-*")] == ["torch-2.14.0+cpu.dist-info"]
+
+
+def test_advice_names_only_commands_that_work_there(envgen, env):
+    assert f"--fix --prefix {env.prefix} --gpu 'RTX 4090'" in envgen("doctor", *ADA).text
+    envgen("install", *ADA).said("Run `envgen doctor --deep`")
+    assert "envgen.toml" not in envgen("install", "six>1", "six<1", *ADA).failed(5).text

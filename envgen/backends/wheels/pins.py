@@ -55,7 +55,9 @@ def unserved_packages(packages: Sequence[UserRequirement], catalog: Catalog, tar
         if not listed:
             why = "is not on the index"
         elif not is_same_project(anchor, listed):
-            why = f"is not on the index, whose project of that name ends at {max(link.version for link in listed)}"
+            first, last = min(link.version for link in listed), max(link.version for link in listed)
+            limit = f"starts at {first}" if anchor < first else f"ends at {last}"
+            why = f"is not on the index, whose project of that name {limit}"
         else:
             why = f"has no wheel for Python {series(target.python)}" if existing else "is not on the index"
             closest = next(iter(closest_releases(anchor, files)), None)
