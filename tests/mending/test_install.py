@@ -284,6 +284,7 @@ def test_a_torch_that_was_installed_after_a_kill_is_not_mixed_with_the_old_one(e
 
 
 def test_advice_names_only_commands_that_work_there(envgen, env):
-    assert f"--fix --prefix {env.prefix} --gpu 'RTX 4090'" in envgen("doctor", *ADA).text
+    ran = envgen("doctor", *ADA)
+    assert ran.status == 1 and f"--fix --prefix {env.prefix} --gpu 'RTX 4090'" in ran.text
     envgen("install", *ADA).said("Run `envgen doctor --deep`")
     assert "envgen.toml" not in envgen("install", "six>1", "six<1", *ADA).failed(5).text
