@@ -26,7 +26,7 @@ from envgen.sources.family import TorchFinder
 from envgen.sources.http import Client
 from envgen.sources.index_selector import IndexLocation, IndexSelector
 from envgen.sources.mirrors import Mirror
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 
 Probe = Callable[[], ProbeOutcome]
 #: The statuses of a source that answers, and does not have the build.

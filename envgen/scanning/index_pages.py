@@ -16,7 +16,8 @@ from envgen.sources.http import Forbidden
 from envgen.sources.index_selector import IndexLocation, IndexSelector
 from envgen.sources.page_cache import MAX_PAGE_BYTES
 from envgen.sources.pages import Link
-from envgen.sources.wheels import known_hash, system_needed_by
+from envgen.sources.tags import system_needed_by
+from envgen.sources.wheels import known_hash
 from envgen.versions import is_dotted, version_tuple
 
 _PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "windows-arm64", "macos-arm64", "macos-x86_64")

@@ -13,7 +13,8 @@ from envgen.matrix.rows import HASHES, LISTING, MEASURED, UPLOADS, WHEEL, Row, b
 from envgen.scanning.index_pages import PublishedBuild, pythons_in
 from envgen.sources.downloads import Downloads
 from envgen.sources.http import NoRanges
-from envgen.sources.wheels import gfx_targets_in, kernels_in, read_wheel, small_member, system_needed_by
+from envgen.sources.tags import system_needed_by
+from envgen.sources.wheels import gfx_targets_in, kernels_in, read_wheel, small_member
 from envgen.versions import version_tuple
 
 

@@ -18,7 +18,8 @@ from envgen.sources.http import NoRanges
 from envgen.sources.index_selector import IndexLocation, IndexSelector, in_variant_first
 from envgen.sources.notes import NoteKind, SourceNote
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython, built_with_cuda, read_wheel, with_sha256
+from envgen.sources.tags import TargetPython
+from envgen.sources.wheels import built_with_cuda, read_wheel, with_sha256
 from envgen.versions import version_tuple
 
 

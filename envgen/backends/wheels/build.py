@@ -18,7 +18,7 @@ from envgen.lockfiles.requirements import LockedRequirement
 from envgen.project.locks import Lock
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import parse_link
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 from envgen.versions import series
 
 

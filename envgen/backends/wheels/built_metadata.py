@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from envgen.sources.file_cache import METADATA, FileCache
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 
 
 class BuiltMetadata(Struct, frozen=True):

@@ -20,7 +20,8 @@ from envgen.resolve.request import Request
 from envgen.sources.downloads import Downloads
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TAGS_OF_SYSTEM, TargetPython, fetch_file, metadata_of, parse_requirements
+from envgen.sources.tags import TAGS_OF_SYSTEM, TargetPython
+from envgen.sources.wheels import fetch_file, metadata_of, parse_requirements
 from envgen.system.threads import run_concurrently
 
 Content = TypeVar("Content")

@@ -24,7 +24,7 @@ from envgen.resolve.packages import UserRequirement
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, restrict_plan, with_companion_kernels, without_builds
 from envgen.resolve.ranking import allowed_companions
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 from envgen.versions import version_tuple
 
 LowerBounds = Mapping[str, Version]

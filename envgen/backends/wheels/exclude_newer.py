@@ -14,8 +14,8 @@ from envgen.errors import SourceFailed
 from envgen.resolve.packages import normalise
 from envgen.sources.index_selector import RUNTIME, IndexSelector
 from envgen.sources.pages import Link
+from envgen.sources.tags import TargetPython
 from envgen.sources.upload_times import with_upload_times
-from envgen.sources.wheels import TargetPython
 
 #: These also run on envgen's own Python, to build sdists, and older ones do not work there.
 BUILD_TOOL_DATES = dict.fromkeys(("pip", "setuptools", "wheel", "ninja"), "2024-01-01")

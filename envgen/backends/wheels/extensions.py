@@ -19,7 +19,7 @@ from envgen.sources.build_tags import suits_build
 from envgen.sources.http import Forbidden
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 
 
 class ExtensionFiles(Struct):

@@ -25,7 +25,8 @@ from envgen.sources.http import NoRanges
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.notes import NoteKind, SourceNote
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython, kernels_in, read_wheel, requirements_in
+from envgen.sources.tags import TargetPython
+from envgen.sources.wheels import kernels_in, read_wheel, requirements_in
 from envgen.text import join_words
 
 _TRITONS = ("triton", "pytorch-triton-rocm", "triton-rocm", "pytorch-triton-xpu", "triton-xpu")

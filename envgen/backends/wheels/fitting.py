@@ -26,7 +26,7 @@ from envgen.resolve.plan import Plan, restrict_plan
 from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.substitutes import substituted
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 from envgen.text import join_words
 from envgen.versions import series
 

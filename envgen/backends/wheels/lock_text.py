@@ -34,7 +34,8 @@ from envgen.sources.addresses import local_path
 from envgen.sources.downloads import Downloads
 from envgen.sources.indexes import AMD_RUNTIME
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TargetPython, size_of
+from envgen.sources.tags import TargetPython
+from envgen.sources.wheels import size_of
 from envgen.system.threads import run_concurrently
 from envgen.templating import render_template
 from envgen.text import join_words

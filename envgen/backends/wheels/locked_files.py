@@ -20,8 +20,9 @@ from envgen.sources.build_tags import names_a_build
 from envgen.sources.downloads import LockedFile, download_error
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link, parse_link
+from envgen.sources.tags import TargetPython
 from envgen.sources.transfer import DownloadCandidate, wrong_bytes
-from envgen.sources.wheels import TargetPython, with_sha256
+from envgen.sources.wheels import with_sha256
 
 
 class WheelFinder:

@@ -23,8 +23,8 @@ from envgen.resolve.names import kind_of
 from envgen.resolve.packages import UserRequirement, marker_applies, with_specifier
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link
+from envgen.sources.tags import TargetPython
 from envgen.sources.upload_times import with_upload_times
-from envgen.sources.wheels import TargetPython
 from envgen.system.threads import run_concurrently
 from envgen.text import shell_quote
 from envgen.versions import series

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from envgen.sources.pages import Link
-from envgen.sources.wheels import TAGS_OF_SYSTEM, TargetPython
+from envgen.sources.tags import TAGS_OF_SYSTEM, TargetPython
 
 #: Each sdist must be built to be tried.
 _MAX_SDISTS = 5

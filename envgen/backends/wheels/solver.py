@@ -35,7 +35,7 @@ from envgen.resolve.packages import UserRequirement, marker_applies, normalise, 
 from envgen.resolve.request import Request
 from envgen.sources.netrc import has_default_entry, netrc_login
 from envgen.sources.pages import Link, parse_link
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 from envgen.system.files import scratch_directory
 from envgen.versions import series
 

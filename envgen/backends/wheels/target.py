@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
-from envgen.sources.wheels import TargetPython
+from envgen.sources.tags import TargetPython
 from envgen.versions import at_least, series, version_tuple
 
 # uv solves only for these levels of glibc 2, and by default for this macOS.

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from envgen.backends.wheels.install import WheelInstaller
     from envgen.backends.wheels.lock import WheelLocker
     from envgen.sources.index_selector import IndexSelector
-    from envgen.sources.wheels import TargetPython
+    from envgen.sources.tags import TargetPython
 
 
 def wheel_selector(context: Context) -> IndexSelector:
