@@ -56,8 +56,6 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Start-up makes many objects and no garbage, so sweeping them, then or at exit, is wasted.
-    gc.set_threshold(50_000)
     # A scheduler's SIGTERM, a closed terminal, or Ctrl-Break on Windows, unwinds as Ctrl-C does.
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
@@ -74,6 +72,7 @@ def main() -> NoReturn:
             with suppress(OSError, ValueError):
                 stream.flush()
         os._exit(status)
+    # A last sweep for garbage would only delay the exit.
     gc.freeze()
     sys.exit(status)
 

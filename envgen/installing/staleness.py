@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from envgen.environments.audit import Audit, audit_files
 from envgen.environments.drift import drift_of
 from envgen.environments.registry import Environment
 from envgen.errors import BadInput, Stale
@@ -13,6 +13,9 @@ from envgen.lockfiles.requirements import DEV_FILES
 from envgen.project.layout import EnvironmentDir
 from envgen.project.locks import PLAN_FILE, Lock, load_locks, text_hash
 from envgen.text import join_first, read_or_empty
+
+if TYPE_CHECKING:
+    from envgen.environments.audit import Audit
 
 _REMEDY = "Run `envgen create`, which installs the lock. To use the environment as it is, pass --force."
 
@@ -59,6 +62,8 @@ def require_locked_versions(environment: Environment) -> None:
 
 def require_whole_files(environment: Environment) -> None:
     """Raise Stale if files of a locked package are deleted or truncated, or if a fork has replaced one."""
+    from envgen.environments.audit import audit_files
+
     audit = audit_files(environment.prefix)
     if differences := [*describe_damage(audit), *describe_forks(audit)]:
         raise Stale(f"{environment.prefix} no longer matches its lock: {'; '.join(differences)}.", _REMEDY)
