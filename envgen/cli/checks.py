@@ -80,10 +80,8 @@ def _show_result(console: Console, verification: Verification, is_own: bool) -> 
     if verification.status == "gpu-not-checked":
         reason = next((check.detail for check in verification.checks if check.name == "gpu"), "")
         console.step("Result", f"gpu-not-checked: {reason}")
-        how = "`envgen verify` on the machine that has it, or with --via"
-        console.warn(
-            f"NOT VERIFIED ON A GPU. Run {how if is_own else '`envgen doctor --deep` on the machine that has it'}."
-        )
+        command, or_via = ("verify", ", or with --via") if is_own else ("doctor --deep", "")
+        console.warn(f"NOT VERIFIED ON A GPU. Run `envgen {command}` on the machine that has it{or_via}.")
     elif verification.gpu_checked:
         console.step("Result", verification.status)
     else:

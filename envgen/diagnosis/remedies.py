@@ -140,13 +140,13 @@ def nearest_working_build(case: Case) -> Candidate | None:
     if case.env.python.version:
         pythons.insert(0, series(case.env.python.version))
 
+    sources = allowed_sources(Request("pip"), SourceOverrides(), Path.cwd())
     candidates = []
     for python in pythons:
         with suppress(EnvgenError):
             request = Request("pip", python, packages=case.installed_companions)
             constraints = parse_request(request, case.host.platform, case.matrix)
             plan = resolve([case.host], constraints, Preferences(), case.matrix)
-            sources = allowed_sources(request, SourceOverrides(), Path.cwd())
             within_reach = [build for build in plan.ranked if build.source in sources]
             candidates.append(plan.candidate(nearest_build(case, within_reach or plan.ranked)))
     # Another Python is worth it only to avoid a risky build.

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from envgen.binaries import read_cuda_version
+from envgen.dependencies import reachable
 from envgen.errors import BadInput
 from envgen.importing.model import CondaEntry, Contents, Line, PipEntry
 from envgen.inventory import (
@@ -111,12 +112,7 @@ def _top_level(dependencies: dict[str, set[str]]) -> set[str]:
         if root in reached:
             continue
         top_level.add(root)
-        pending = [root]
-        while pending:
-            name = pending.pop()
-            if name not in reached:
-                reached.add(name)
-                pending += dependencies.get(name, ())
+        reached |= reachable([root], dependencies)
     return top_level
 
 

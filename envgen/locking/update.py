@@ -37,6 +37,12 @@ class LockUpdate(Struct, frozen=True, kw_only=True):
     old: Sequence[Lock] = ()
     notes: Sequence[LockNote] = ()
 
+    @property
+    def removed(self) -> list[Path]:
+        """The directories of the old locks that no current one takes over."""
+        current_paths = {lock.path for lock in self.current}
+        return list(dict.fromkeys(lock.path for lock in self.old if lock.path not in current_paths))
+
 
 def ensure_locks(session: Session, locker: Locker, machines: Machines, policy: LockPolicy) -> LockUpdate:
     """Give every machine a current lock. A changed request renews every lock, for the hosts that it was made for."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,7 +25,7 @@ from envgen.mending.site import Site, find_site, manager_warnings
 from envgen.mending.solving import Solved, solve, torch_can_stay
 from envgen.mending.swap import Swap, plan_swap
 from envgen.progress import Progress
-from envgen.project.layout import DEFAULT_DIR, EnvironmentDir
+from envgen.project.layout import unnamed_dir
 from envgen.project.locks import LockMetadata
 from envgen.resolve.other_gpus import runtime_variables
 from envgen.resolve.packages import parse_package
@@ -79,7 +78,7 @@ def mend(case: Case, inputs: SessionInputs, policy: MendPolicy, progress: Progre
 
 def _session(case: Case, inputs: SessionInputs, progress: Progress) -> Session:
     """Return a session without a project. Nothing is read from its directory, and nothing is written there."""
-    directory = EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed")
+    directory = unnamed_dir()
     request = Request(backend="pip", python=case.env.python.version)
     session = Session(
         directory=directory,

@@ -48,6 +48,11 @@ class EnvironmentDir(Struct, frozen=True):
         return self.request_file.is_file() or self.hosts_directory.is_dir()
 
 
+def unnamed_dir() -> EnvironmentDir:
+    """Return the directory of a run that has no environment in a project, and writes nothing there."""
+    return EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed")
+
+
 def followed_file(request: Request, directory: EnvironmentDir) -> Path | None:
     """Return the project's own file of dependencies, if the request follows one."""
     return Path(os.path.normpath(directory.root / request.follows)) if request.follows else None

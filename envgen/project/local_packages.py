@@ -30,7 +30,8 @@ def metadata_hash(directory: Path) -> str:
 def declared_name(directory: Path) -> str:
     """Return the name in the directory's pyproject.toml, or "" if it has none."""
     data = _pyproject(directory)
-    return str(table_at(data, "project").get("name") or table_at(data, "tool", "poetry").get("name") or "")
+    name = table_at(data, "project").get("name") or table_at(data, "tool", "poetry").get("name")
+    return name if isinstance(name, str) else ""
 
 
 def _dependencies(directory: Path, data: dict[str, Any]) -> list[object]:

@@ -184,8 +184,9 @@ def _not_in_file(name: str, path: Path, request: Request, root: Path) -> BadInpu
 
 def _with_group(followed: Followed, group: str, directory: EnvironmentDir) -> Followed:
     """Return the same with the group taken, if the file has it and does not take it by default."""
+    if not group or normalise(group) in followed.own.with_groups or followed.file.suffix != ".toml":
+        return followed
     settings = derive(followed, directory).contents.followed
-    is_taken = not group or (settings and group in settings.default_groups)
-    if is_taken or normalise(group) in followed.own.with_groups or followed.file.suffix != ".toml":
+    if settings and group in settings.default_groups:
         return followed
     return replace(followed, own=replace(followed.own, with_groups=(*followed.own.with_groups, group)))

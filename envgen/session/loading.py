@@ -14,7 +14,13 @@ from envgen.matrix.tables import Matrix, load_matrix
 from envgen.progress import Progress
 from envgen.project.compiled import must_be_compiled
 from envgen.project.hosts import load_hosts
-from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, environment_dirs, find_environment_dir, project_files
+from envgen.project.layout import (
+    EnvironmentDir,
+    environment_dirs,
+    find_environment_dir,
+    project_files,
+    unnamed_dir,
+)
 from envgen.project.locked_builds import with_locked_builds
 from envgen.project.locks import Lock, load_locks
 from envgen.project.requestfile import load_request
@@ -103,7 +109,7 @@ def _find_directory(inputs: SessionInputs, needs_name: bool) -> tuple[Environmen
             "There is no environment here yet, and no name for a new one.",
             "Pass --name pytorch_gpu. Or run this beside a pyproject.toml, requirements.txt or environment.yml.",
         )
-    return EnvironmentDir(Path.cwd() / DEFAULT_DIR / ".unnamed"), changes
+    return unnamed_dir(), changes
 
 
 def _file_to_follow(changes: RequestChanges, needs_name: bool) -> Path | None:
@@ -144,8 +150,9 @@ def _follow(
         followed = replace(followed, own=replace(followed.own, backend=backend))
     derived = derive(followed, directory)
     if saved is None and not (derived.request.as_of or changes.as_of):
-        followed = with_date_of_history(followed, progress)
-        derived = derive(followed, directory)
+        dated = with_date_of_history(followed, progress)
+        if dated != followed:
+            followed, derived = dated, derive(dated, directory)
     if saved is None or saved.follows != own.follows:
         announce_following(derived, progress)
     if changes.torch:

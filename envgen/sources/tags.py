@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -14,7 +14,6 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from envgen.sources.pages import Link, parse_tags
 from envgen.versions import at_least, series, version_tuple
 
-Read = TypeVar("Read")
 _OLD_MANYLINUX = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17", "linux": "0"}
 TAGS_OF_SYSTEM = {"linux": ("manylinux", "linux"), "windows": ("win",), "macos": ("macosx",)}
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "arm64": "win_arm64"}

@@ -59,7 +59,7 @@ def lock(**options: Unpack[LockOptions]) -> Written:
         publish(changes, session, update.new, update.old)
         # Still inside the transaction, so that a failure here changes nothing either.
         written = _report(session, machines, update)
-        for path in sorted({lock.path for lock in update.old} - {lock.path for lock in update.new}):
+        for path in sorted(update.removed):
             if not (prune or (path / PLAN_FILE).exists()):
                 progress.step("Removed", f"{path.name}, which another lock replaces")
         if merged:

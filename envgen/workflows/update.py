@@ -141,9 +141,7 @@ def _announce(
     announce_news(selection, earlier.lock if earlier and is_same_machine else None, session.progress)
     announce_notes(lock_update.notes, session.progress)
 
-    current_paths = {lock.path for lock in lock_update.current}
     old_metadata = [lock.metadata for lock in lock_update.old]
-    removed = [lock.path for lock in lock_update.old if lock.path not in current_paths]
     result = Updated(
         prefix=destination.prefix,
         target=selection.target,
@@ -153,7 +151,7 @@ def _announce(
         download_bytes=selection.lock.metadata.download_bytes,
         lost=(),
         written=tuple(lock.path for lock in lock_update.new if lock.metadata not in old_metadata),
-        removed=tuple(dict.fromkeys(removed)),
+        removed=tuple(lock_update.removed),
     )
     return selection, result
 

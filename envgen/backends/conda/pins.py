@@ -18,11 +18,9 @@ _MAX_TRIES = 40
 
 def fewest_moves(engine: CondaEngine, problems: Iterable[Problem], pins: Sequence[str]) -> dict[str, str]:
     """Return the `closest_specs` of the first problem that keeps the most pins. It must be solvable without them."""
-    names = {spec_name(pin) for pin in pins if _PIN.fullmatch(pin)}
     results = []
     for problem in problems:
-        unpinned = [spec for spec in problem.specs if spec_name(spec) not in names]
-        if _is_solvable(engine, replace(problem, as_of=None), unpinned):
+        if _is_solvable(engine, replace(problem, as_of=None), _unpinned(problem, pins)):
             results.append(closest_specs(engine, problem, pins))
             if not results[-1]:
                 break
@@ -35,8 +33,7 @@ def closest_specs(engine: CondaEngine, problem: Problem, pins: Sequence[str]) ->
     if _is_solvable(engine, problem, problem.specs):
         return {}
     matches = [match for match in map(_PIN.fullmatch, pins) if match]
-    names = {spec_name(match[0]) for match in matches}
-    settled = [spec for spec in problem.specs if spec_name(spec) not in names]
+    settled = _unpinned(problem, pins)
     moved = {}
     for match in matches:
         specs = [match[0], *(f"{match['head']}={version}" for version in _closest(engine, problem, match))]
@@ -45,6 +42,12 @@ def closest_specs(engine: CondaEngine, problem: Problem, pins: Sequence[str]) ->
             if spec != match[0]:
                 moved[match[0]] = spec
     return moved
+
+
+def _unpinned(problem: Problem, pins: Sequence[str]) -> list[str]:
+    """Return the problem's specs for the packages that are not pinned."""
+    names = {spec_name(pin) for pin in pins if _PIN.fullmatch(pin)}
+    return [spec for spec in problem.specs if spec_name(spec) not in names]
 
 
 def _closest(engine: CondaEngine, problem: Problem, pin: re.Match[str]) -> list[str]:

@@ -15,7 +15,7 @@ from packaging.version import Version
 from envgen.backends.protocol import Constrained
 from envgen.backends.wheels.catalog import IndexView, LateTorch
 from envgen.backends.wheels.solver import Solver, WheelProblem
-from envgen.backends.wheels.target import target_python
+from envgen.backends.wheels.target import target_of
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed, SolveReport
 from envgen.errors import LockFailed, SourceFailed
 from envgen.matrix.builds import Build, Cap, Extension
@@ -110,7 +110,7 @@ def whole_problem(plan: Plan, packages: UserPackages, solver: Solver) -> WheelPr
 
 
 def _problem_of(plan: Plan, packages: UserPackages, solver: Solver) -> WheelProblem:
-    target = target_python(plan.best.build, plan.best.python, plan.hosts)
+    target = target_of(plan.best)
     return WheelProblem(
         packages.lines,
         index=solver.catalog.view(target, packages.late_torch),

@@ -15,7 +15,7 @@ from envgen.backends.wheels.loosening import Loosening
 from envgen.backends.wheels.pins import Unserved, unserved_packages, with_unserved
 from envgen.backends.wheels.request import WheelRequest
 from envgen.backends.wheels.solver import Solver, WheelProblem
-from envgen.backends.wheels.target import target_python
+from envgen.backends.wheels.target import target_of
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import COMPILED_FILE, HASHED_FILES, versions_in
 from envgen.matrix.tables import load_matrix
@@ -133,10 +133,6 @@ class RequestFitter:
         """Return the versions of earlier locks, of `prefer` and of the run, less those that are being upgraded."""
         versions = {**self._context.preferred, **self._context.request.preferred, **locked_versions(earlier)}
         return {name: version for name, version in versions.items() if name not in self._context.unpinned}
-
-
-def target_of(candidate: Candidate) -> TargetPython:
-    return target_python(candidate.build, candidate.python, candidate.hosts)
 
 
 def locked_versions(locks: Sequence[Lock]) -> dict[str, str]:

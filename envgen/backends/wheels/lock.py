@@ -15,7 +15,7 @@ from envgen.backends.wheels.compiled_entries import compiled_entries
 from envgen.backends.wheels.constrain import explain_caps
 from envgen.backends.wheels.extensions import ExtensionFiles
 from envgen.backends.wheels.find import WheelSearch, unconditional_dependencies
-from envgen.backends.wheels.fitting import RequestFitter, locked_versions, target_of
+from envgen.backends.wheels.fitting import RequestFitter, locked_versions
 from envgen.backends.wheels.groups import dev_only
 from envgen.backends.wheels.held_back import held_back_warnings
 from envgen.backends.wheels.lock_text import LockWriter, WheelSolution
@@ -26,6 +26,7 @@ from envgen.backends.wheels.review.loop import Reviewed, review
 from envgen.backends.wheels.review.solution import Solution
 from envgen.backends.wheels.runtime import MakersRuntime
 from envgen.backends.wheels.solver import FindPython, Solver, WheelProblem
+from envgen.backends.wheels.target import target_of
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import LockedRequirement

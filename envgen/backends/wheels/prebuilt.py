@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envgen.backends.wheels.target import target_python
+from envgen.backends.wheels.target import target_of
 from envgen.errors import SourceFailed
 from envgen.resolve.ranking import Candidate
 from envgen.sources import config
@@ -37,7 +37,7 @@ class PrebuiltFinder:
 
     def __init__(self, candidate: Candidate, selector: IndexSelector, date: str | None) -> None:
         self._build = candidate.build
-        self._target = target_python(candidate.build, candidate.python, candidate.hosts)
+        self._target = target_of(candidate)
         self._selector = selector
         self._date = date
 

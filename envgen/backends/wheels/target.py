@@ -6,12 +6,17 @@ from collections.abc import Sequence
 
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
+from envgen.resolve.ranking import Candidate
 from envgen.sources.tags import TargetPython
 from envgen.versions import at_least, series, version_tuple
 
 # uv solves only for these levels of glibc 2, and by default for this macOS.
 _UV_GLIBCS = [f"2.{minor}" for minor in (17, 28, *range(31, 41))]
 _UV_MACOS = "13.0"
+
+
+def target_of(candidate: Candidate) -> TargetPython:
+    return target_python(candidate.build, candidate.python, candidate.hosts)
 
 
 def target_python(build: Build, python: str, hosts: Sequence[Host]) -> TargetPython:

@@ -11,9 +11,10 @@ from tomlkit.items import Array
 
 from envgen.errors import BadInput
 from envgen.importing.editing.protocol import is_entry_for, merged_entry, path_from
+from envgen.project.local_packages import declared_name
 from envgen.project.toml_edits import has_comments, with_comments_of
 from envgen.resolve.packages import UserRequirement, normalise, parse_package
-from envgen.text import read_toml, table_at
+from envgen.text import table_at
 
 Table = MutableMapping[str, Any]
 #: The keys by which Poetry takes a package from elsewhere than an index.
@@ -73,13 +74,12 @@ class PyprojectEditor:
         """Return the requirement by which the file asks for the package."""
         if package.name:
             return package
-        name = None
+        name = ""
         if package.path and package.path.endswith(".whl"):
             name = Path(package.path).name.partition("-")[0]
-        elif package.path and (self._root / package.path / "pyproject.toml").is_file():
-            data = read_toml(self._root / package.path / "pyproject.toml")
-            name = table_at(data, "project").get("name") or table_at(data, "tool", "poetry").get("name")
-        if not isinstance(name, str):
+        elif package.path:
+            name = declared_name(self._root / package.path)
+        if not name:
             raise BadInput(
                 f"{self._path.name} needs a name for {package.text}.",
                 "Write a URL as 'NAME @ URL'. A directory needs a pyproject.toml with a name under [project].",
