@@ -16,9 +16,9 @@ from pathlib import Path
 
 from envgen.backends.wheels.uv import default_index
 from envgen.config import cache_dir
+from envgen.matrix.loading import SYMBOLS_TABLE, read_matrix
 from envgen.matrix.rows import MEASURED, WHEEL
 from envgen.matrix.symbols import symbol_rows
-from envgen.matrix.tables import SYMBOLS_TABLE, read_matrix
 from envgen.native.wheel import torch_exports
 from envgen.progress import Silent
 from envgen.scanning.index_pages import platforms_of

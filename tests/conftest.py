@@ -14,7 +14,7 @@ import pytest
 
 from envgen.cli import invoke
 from envgen.host import system
-from envgen.matrix.tables import refresh_matrix
+from envgen.matrix.loading import refresh_matrix
 from envgen.sources import config
 from tests.support.boards import board  # noqa: F401 (a fixture)
 from tests.support.index import Index

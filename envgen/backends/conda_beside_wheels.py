@@ -17,12 +17,12 @@ from envgen.backends.wheels.tools import Wheels
 from envgen.lockfiles.conda_lock import CondaPackage
 from envgen.lockfiles.requirements import LockedRequirement
 from envgen.matrix.builds import CONDA_FORGE
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
 from envgen.resolve.packages import UserRequirement, marker_applies, parse_package
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, restrict_plan, without_builds
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import Request
 from envgen.sources.channels import Channel
 from envgen.versions import series

@@ -32,10 +32,10 @@ from envgen.lockfiles.requirements import (
 )
 from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
 from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan, restrict_plan
-from envgen.resolve.ranking import Candidate
 from envgen.sources.index_selector import IndexSelector
 from envgen.text import join_words
 

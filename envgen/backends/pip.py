@@ -14,8 +14,8 @@ from envgen.environments import activation, guards, venv
 from envgen.environments.cuda_home import SIDE_PREFIX
 from envgen.errors import InstallFailed
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate
 
 if TYPE_CHECKING:
     from envgen.backends.conda.solver import CondaEngine

@@ -15,9 +15,9 @@ from envgen.native.model import Needs
 from envgen.progress import Progress
 from envgen.project.layout import EnvironmentDir
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.known_needs import KnownPackage
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import Request
 from envgen.sources.mirrors import Mirror
 from envgen.sources.notes import SourceNote

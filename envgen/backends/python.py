@@ -15,7 +15,7 @@ from envgen.errors import EnvgenError
 from envgen.host.model import Host
 from envgen.host.pythons import COMPLETE_MARKER, fetched_pythons, installed_pythons, interpreter_in
 from envgen.matrix.builds import CONDA_FORGE
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.system.answers import find_answer
 from envgen.versions import series
 

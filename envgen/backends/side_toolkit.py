@@ -14,7 +14,7 @@ from envgen.environments.cuda_home import SIDE_PREFIX
 from envgen.lockfiles.conda_lock import locked_packages, read_lock
 from envgen.matrix.builds import CONDA_FORGE
 from envgen.project.locks import Lock
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 
 
 def lock_toolkit(engine: CondaEngine, candidate: Candidate, earlier: Sequence[Lock]) -> LockedFiles:

@@ -10,9 +10,9 @@ from envgen.environments import activation
 from envgen.environments.cuda_home import cuda_home
 from envgen.inventory import site_directories
 from envgen.matrix.builds import PYTORCH_CHANNEL, Build
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.extensions import row_to_compile
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import Request
 
 #: What torch.utils.cpp_extension imports and runs.

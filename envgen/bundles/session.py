@@ -11,7 +11,7 @@ from envgen.host.system import this_system
 from envgen.lockfiles.packages import packages_in
 from envgen.locking.select import require_compatible
 from envgen.locking.update import LockUpdate, given_lock
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.layout import find_environment_dir
 from envgen.project.locked_builds import with_locked_builds

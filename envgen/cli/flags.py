@@ -33,7 +33,7 @@ def _completing(values: Callable[[click.Context], Iterable[str]]) -> Callable[..
 
 def _from_matrix(attribute: str) -> Callable[..., list[str]]:
     def values(_: click.Context) -> Iterable[str]:
-        from envgen.matrix.tables import load_matrix
+        from envgen.matrix.loading import load_matrix
 
         found: list[str] = getattr(load_matrix(), attribute)
         return found
@@ -54,7 +54,7 @@ def _names(context: click.Context) -> Iterable[str]:
 
 
 def _mirrors(_: click.Context) -> Iterable[str]:
-    from envgen.matrix.tables import load_matrix
+    from envgen.matrix.loading import load_matrix
 
     return [row["name"] for row in load_matrix().mirrors]
 

@@ -15,8 +15,8 @@ from envgen.host.model import Host
 from envgen.matrix.builds import AMD_INDEX, Build, Cap, Quirk
 from envgen.matrix.tables import Matrix
 from envgen.native.model import Contents, Needs
+from envgen.resolve.candidate import caps_for
 from envgen.resolve.other_gpus import targets_of
-from envgen.resolve.ranking import caps_for
 from envgen.resolve.rules import within
 from envgen.text import read_or_empty
 from envgen.versions import release_of

@@ -13,7 +13,7 @@ from envgen.diagnosis.registry import Diagnosis, all_faults, diagnose
 from envgen.environments.conda import environ
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import LockMetadata
 from envgen.resolve.target import Target

@@ -13,10 +13,11 @@ from envgen.errors import EnvgenError
 from envgen.host.conda import find_conda
 from envgen.matrix.builds import PYPI, Build
 from envgen.resolve import rules
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.conda_specs import spec_name
 from envgen.resolve.constraints import parse_request
 from envgen.resolve.plan import resolve
-from envgen.resolve.ranking import Candidate, Preferences
+from envgen.resolve.ranking import Preferences
 from envgen.resolve.request import Request
 from envgen.session.allowed_sources import SourceOverrides, allowed_sources
 from envgen.sources import config

@@ -9,7 +9,7 @@ from msgspec import Struct
 from envgen.binaries import read_cuda_version
 from envgen.environments.registry import Environment, EnvironmentRecord
 from envgen.inventory import CONDA, inventory, torch_version_file
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 
 
 class Drift(Struct, frozen=True):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from envgen.inventory import Distribution, distributions
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 
 CONSTRAINTS_FILE = "envgen-constraints.txt"
 #: uv reads no file in an environment, so only activation can tell it.

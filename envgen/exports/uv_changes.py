@@ -9,12 +9,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envgen.lockfiles.requirements import LOCK_FILE, all_entries, linked_names
 from envgen.matrix.conditions import within
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import caps_for
 from envgen.resolve.extensions import extension_named
 from envgen.resolve.frameworks import is_framework
 from envgen.resolve.packages import normalise
-from envgen.resolve.ranking import caps_for
 from envgen.versions import release_of
 
 

@@ -24,7 +24,7 @@ from envgen.exports.uv_markers import (
 from envgen.exports.uv_sources import is_exported_source, merge_sources, multiline_array, sources_for
 from envgen.importing.formats.pyproject.exported import is_exported_environment, is_exported_marker
 from envgen.lockfiles.requirements import all_entries
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
 from envgen.project.toml_edits import has_comments, with_comments_of
 from envgen.resolve.packages import normalise

@@ -11,7 +11,7 @@ from envgen.exports.uv_markers import build_marker, lock_marker
 from envgen.importing.formats.pyproject.exported import is_exported_source_marker
 from envgen.lockfiles.requirements import LOCK_FILE, all_entries, linked_names
 from envgen.matrix.builds import JETSON_INDEX, Build
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
 from envgen.sources import config
 

@@ -15,7 +15,7 @@ from envgen.host.jetson import detect_board, read_board_files
 from envgen.host.model import Detection, Host
 from envgen.host.other_gpus import BusFacts, detect_cards, detect_other_gpus, read_bus
 from envgen.host.reports import MachineReport
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 
 
 class Surroundings(Struct, frozen=True):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from envgen.importing.model import Contents, Line
 from envgen.importing.syntax import parse_python
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.names import packages_with
 
 MAX_FILES = 500

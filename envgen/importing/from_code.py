@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from envgen.importing.draft import Draft, DraftRequirement
 from envgen.importing.model import CondaEntry, Line
 from envgen.importing.ranges import overlap
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.names import in_family, kind_of, packages_with, pypi_name
 
 MAX_IMPORTS = 200

@@ -14,7 +14,7 @@ from envgen.importing.markers import holds, stays_unmarked
 from envgen.importing.model import CondaEntry
 from envgen.importing.ranges import overlap
 from envgen.importing.secrets import without_token
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.conda_specs import check_conda_package
 from envgen.resolve.names import in_family, kind_of, pypi_name
 from envgen.resolve.packages import normalise

@@ -12,7 +12,7 @@ from envgen.errors import BadInput
 from envgen.importing.draft import Certainty, Draft, variant_in
 from envgen.importing.model import IndexEntry
 from envgen.importing.secrets import without_password
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.request import Request
 from envgen.sources.addresses import server_of, site_of, strip_credentials
 from envgen.sources.tokens import hide_tokens, tokens_in

@@ -11,7 +11,7 @@ from itertools import product
 from packaging.markers import Marker
 
 from envgen.importing.model import MAX_LINE, Contents, Line
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.packages import marker_values
 
 #: The platform that decides about an entry that can have no marker in a request.

@@ -13,7 +13,7 @@ from envgen.errors import BadInput
 from envgen.importing.draft import Draft, DraftRequirement
 from envgen.importing.markers import stays_unmarked
 from envgen.importing.ranges import short_form
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.constraints import parse_request
 from envgen.resolve.names import in_family
 from envgen.resolve.packages import marker_applies, parse_package

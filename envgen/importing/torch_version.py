@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from envgen.importing.draft import Certainty, Draft
 from envgen.importing.model import Line
 from envgen.importing.ranges import short_form
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.names import in_family, is_paired
 
 _VERSION_IN_COMMENT = re.compile(

@@ -17,7 +17,8 @@ from envgen.diagnosis.missing_names import api_change, missing_names
 from envgen.errors import EnvgenError
 from envgen.lockfiles.packages import packages_in
 from envgen.locking.backend import backend_context
-from envgen.matrix.tables import Matrix, read_table
+from envgen.matrix.loading import read_table
+from envgen.matrix.tables import Matrix
 from envgen.project.locks import Lock
 from envgen.resolve.extensions import overlap
 from envgen.resolve.names import packages_with

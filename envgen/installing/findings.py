@@ -11,7 +11,7 @@ from envgen.findings import Finding
 from envgen.host.model import Host
 from envgen.installing.staleness import describe_damage, describe_forks, has_its_lock
 from envgen.inventory import CONDA
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.compatibility import lock_violations
 from envgen.project.locks import Lock
 from envgen.resolve import rules

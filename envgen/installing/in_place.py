@@ -25,7 +25,7 @@ from envgen.installing.destination import Destination
 from envgen.installing.difference import Difference
 from envgen.installing.scope import reaches_everything
 from envgen.inventory import CONDA, distributions, inventory, site_directories
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.package_files import (
     RecordedFile,
     files_of_packages,

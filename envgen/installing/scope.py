@@ -11,7 +11,7 @@ from envgen.dependencies import dependency_names, reachable, reversed_edges
 from envgen.environments.patch import Patch, files_under
 from envgen.environments.registry import Environment
 from envgen.inventory import CONDA, distributions
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.verification.report import Verification
 
 #: Python runs these at every start. The files of an editable install only extend the search path.

@@ -14,11 +14,12 @@ from envgen.locking.summary import download_advice, without_pytorch
 from envgen.matrix.builds import MAKERS_INDEXES, PYPI, PYTORCH_CHANNEL, Build
 from envgen.progress import Progress
 from envgen.project.locks import Lock
+from envgen.resolve.evaluation import evaluate
 from envgen.resolve.explain import explain
 from envgen.resolve.multi_host import common_releases
 from envgen.resolve.nearest import needed_move
 from envgen.resolve.plan import Plan, replace_build, with_stand_ins, without_builds
-from envgen.resolve.ranking import Preferences, evaluate
+from envgen.resolve.ranking import Preferences
 from envgen.resolve.rules import CPU_ONLY
 from envgen.sources import config
 from envgen.sources.notes import NoteKind, SourceNote

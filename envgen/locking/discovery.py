@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from envgen.errors import NoBuild
 from envgen.host.model import Host
 from envgen.matrix.builds import AMD_INDEX, PYPI, Build
-from envgen.matrix.tables import shipped_matrix
+from envgen.matrix.loading import shipped_matrix
 from envgen.scanning.scan import Scan, label_of
 from envgen.scanning.update import add_new_builds
 from envgen.session.planning import plan_host

@@ -20,8 +20,9 @@ from envgen.matrix.builds import Build
 from envgen.project.compatibility import lock_violations
 from envgen.project.locks import Lock, text_hash
 from envgen.resolve import rules
+from envgen.resolve.evaluation import Evaluation, wanted_kind
 from envgen.resolve.explain import driver_warnings
-from envgen.resolve.ranking import Evaluation, rank, wanted_kind
+from envgen.resolve.ranking import rank
 from envgen.resolve.refusal import closest_rejected
 from envgen.session.machines import Machines
 from envgen.session.planning import fresh_plans

@@ -13,12 +13,12 @@ from envgen.lockfiles.requirements import REQUEST_FILE
 from envgen.matrix.builds import AMD_INDEX, Build
 from envgen.project.local_packages import dependencies_hash
 from envgen.project.locks import VERIFY_FILE, Lock, LockMetadata, request_hash, text_hash
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.explain import explain
 from envgen.resolve.other_gpus import targets_of
 from envgen.resolve.package_outlook import ptx_warnings
 from envgen.resolve.packages import parse_package
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.verification.direct import direct_packages

@@ -17,10 +17,11 @@ from envgen.project.compatibility import lock_violations
 from envgen.project.locks import Lock, LockMetadata, load_locks
 from envgen.resolve import rules
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.evaluation import wants_gpu
 from envgen.resolve.explain import warnings_for
 from envgen.resolve.package_outlook import ptx_warnings
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Preferences, rank, wants_gpu
+from envgen.resolve.ranking import Preferences, rank
 from envgen.resolve.target import Target
 from envgen.session.session import Session
 from envgen.text import join_words

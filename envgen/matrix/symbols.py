@@ -13,8 +13,9 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from envgen.matrix.loading import SYMBOLS_TABLE, read_table
 from envgen.matrix.rows import Row
-from envgen.matrix.tables import SYMBOLS_TABLE, Matrix, read_table
+from envgen.matrix.tables import Matrix
 from envgen.native.model import Contents, Needs
 from envgen.native.names import TORCH_SYMBOL
 from envgen.native.needs import binaries_for_torch, needs_of, required_torch_symbols

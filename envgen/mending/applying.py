@@ -16,7 +16,7 @@ from envgen.environments.patch import Patch, files_under, move_files
 from envgen.environments.transaction import Transaction
 from envgen.environments.user_files import copy_files, new_kept_path
 from envgen.inventory import CONDA, distributions, site_directories
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.mending.site import Site
 from envgen.mending.swap import Swap
 from envgen.package_files import InstalledPackage, files_of_packages, is_bytecode, path_key, recorded_files

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from envgen.errors import BadInput, EnvgenError, NodeUnreachable
 from envgen.host.model import Detection, Host
 from envgen.host.naming import identify
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.nodes import probe
 from envgen.nodes.model import Node, NodeGroup, Survey, UnreachableNode, is_survey, split_arguments
 from envgen.nodes.slurm import slurm_nodes

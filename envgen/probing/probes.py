@@ -12,9 +12,9 @@ from envgen.backends.wheels import uv
 from envgen.lockfiles.conda_lock import locked_packages
 from envgen.locking.backend import backend_context
 from envgen.matrix.builds import PYPI
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.recipes import channels_for, family_specs
 from envgen.session.session import Session
 from envgen.sources.addresses import strip_credentials

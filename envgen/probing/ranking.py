@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from envgen.errors import SourceFailed
 from envgen.matrix.builds import CONDA_FORGE, CONDA_SOURCES
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.probing.probes import LACKING, Probe, channel_probes, probing_selector, wheel_probes
 from envgen.probing.subjects import WantedBuild
-from envgen.resolve.ranking import as_index_candidate
+from envgen.resolve.candidate import as_index_candidate
 from envgen.session.session import Session
 from envgen.sources.comparison import PYPI_COPY, ProbeOutcome, Status, outcome_of_error, speed_as_copy
 from envgen.sources.index_selector import IndexSelector

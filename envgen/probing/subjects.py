@@ -9,8 +9,8 @@ from envgen.config import load_config
 from envgen.locking.backend import backend_context
 from envgen.locking.select import select_lock
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.explain import explain
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.target import Target
 from envgen.session.detection import detect_own_machines
 from envgen.session.loading import read_locks

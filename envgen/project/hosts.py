@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from envgen.errors import BadInput, EnvgenError
 from envgen.host.model import Detection, Gpu, Host
 from envgen.host.naming import identify, unknown_gpu_error
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.layout import EnvironmentDir
 from envgen.text import read_text
 

@@ -13,11 +13,12 @@ from envgen.matrix.builds import CONDA_SOURCES, DEFAULTS, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.advice import branch_of, driver_advice, first_driver, jetpack_advice, last_driver
+from envgen.resolve.candidate import Candidate
+from envgen.resolve.evaluation import is_for_cpu
 from envgen.resolve.nearest import nearest
 from envgen.resolve.nearest_search import fully_supports
 from envgen.resolve.other_gpus import usable_targets
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate, is_for_cpu
 from envgen.resolve.reasons import reasons_for
 from envgen.resolve.recipes import channels_for, companions_with_channel, torch_specs
 from envgen.resolve.target import Target

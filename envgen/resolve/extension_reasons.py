@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envgen.matrix.builds import TRITON_WINDOWS
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.extensions import covering_specifier, row_to_compile
-from envgen.resolve.ranking import Candidate
 from envgen.versions import series
 
 

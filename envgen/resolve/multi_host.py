@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from envgen.accelerator import AcceleratorKind
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
+from envgen.resolve.evaluation import wanted_kind
 from envgen.resolve.plan import Plan, resolve
-from envgen.resolve.ranking import wanted_kind
 from envgen.resolve.reasons import why_skipped
 from envgen.versions import version_tuple
 

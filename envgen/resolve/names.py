@@ -9,7 +9,7 @@ import re
 from fnmatch import translate
 from functools import cache
 
-from envgen.matrix.tables import load_matrix, read_table
+from envgen.matrix.loading import load_matrix, read_table
 from envgen.resolve.packages import normalise
 from envgen.system.paths import shipped
 

@@ -12,12 +12,12 @@ from envgen.matrix.builds import ANY_ROCM
 from envgen.matrix.conditions import within
 from envgen.matrix.tables import Matrix
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.evaluation import allowed_releases, running_builds
 from envgen.resolve.extensions import extension_named, overlap, row_to_compile
 from envgen.resolve.names import is_paired
 from envgen.resolve.nearest_search import Move, closest_move, fully_supports
 from envgen.resolve.packages import UserRequirement, parse_package, with_specifier
 from envgen.resolve.pairings import torch_pairings
-from envgen.resolve.ranking import allowed_releases, running_builds
 from envgen.resolve.request import AUTO, Request
 from envgen.resolve.request_values import parse_version_range
 

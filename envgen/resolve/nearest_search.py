@@ -13,15 +13,10 @@ from envgen.host.model import Host
 from envgen.matrix.builds import ANY_ROCM, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import pythons, rules
+from envgen.resolve.candidate import make_candidate
 from envgen.resolve.constraints import Constraints
-from envgen.resolve.ranking import (
-    Preferences,
-    allowed_releases,
-    evaluate,
-    make_candidate,
-    rank,
-    running_builds,
-)
+from envgen.resolve.evaluation import allowed_releases, evaluate, running_builds
+from envgen.resolve.ranking import Preferences, rank
 from envgen.text import join_words
 
 

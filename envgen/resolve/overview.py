@@ -10,8 +10,8 @@ from envgen.matrix.builds import JETSON_INDEX, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.evaluation import evaluate
 from envgen.resolve.other_gpus import needed_override
-from envgen.resolve.ranking import evaluate
 
 
 class Cell(Struct, frozen=True):

@@ -13,19 +13,12 @@ from envgen.host.model import Host
 from envgen.matrix.builds import PYPI, Build
 from envgen.matrix.tables import Matrix
 from envgen.resolve import known_needs
+from envgen.resolve.candidate import Candidate, make_candidate
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.evaluation import Evaluation, allowed_builds, evaluate, is_for_cpu
 from envgen.resolve.known_needs import KnownPackage
 from envgen.resolve.other_gpus import needed_override
-from envgen.resolve.ranking import (
-    Candidate,
-    Evaluation,
-    Preferences,
-    allowed_builds,
-    evaluate,
-    is_for_cpu,
-    make_candidate,
-    rank,
-)
+from envgen.resolve.ranking import Preferences, rank
 from envgen.resolve.refusal import refuse
 from envgen.resolve.rules import Violation, companion_violations, hazards_on_any
 

@@ -10,10 +10,11 @@ from msgspec import Struct
 from envgen.accelerator import KIND_NAMES
 from envgen.matrix.builds import CONDA_SOURCES, JETSON_INDEX, WHEEL_SOURCES, Build
 from envgen.resolve import pairings, rules
+from envgen.resolve.candidate import Candidate
+from envgen.resolve.evaluation import Evaluation, allowed_releases, is_released_by, wanted_kind
 from envgen.resolve.extension_reasons import extension_reasons
 from envgen.resolve.other_gpus import OVERRIDE_VARIABLE, needed_override
 from envgen.resolve.plan import Plan
-from envgen.resolve.ranking import Candidate, Evaluation, allowed_releases, is_released_by, wanted_kind
 from envgen.resolve.refusal import closest_rejected
 from envgen.text import join_words
 from envgen.versions import series, version_tuple

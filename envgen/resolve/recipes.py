@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from envgen.matrix.builds import Build, Companion, Recipe
 from envgen.matrix.tables import Matrix
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.rules import is_tegra
 
 

@@ -15,9 +15,10 @@ from envgen.matrix.tables import Matrix
 from envgen.resolve import rules
 from envgen.resolve.advice import driver_advice
 from envgen.resolve.constraints import Constraints
+from envgen.resolve.evaluation import Evaluation, allowed_releases, running_builds, wanted_kind
 from envgen.resolve.nearest import suggest_nearest
 from envgen.resolve.package_refusal import refuse_framework
-from envgen.resolve.ranking import Evaluation, allowed_releases, rank, running_builds, wanted_kind
+from envgen.resolve.ranking import rank
 from envgen.resolve.request import BACKEND_SOURCES
 from envgen.text import join_words
 from envgen.versions import version_tuple

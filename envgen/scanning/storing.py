@@ -10,10 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from envgen.environments.transaction import file_lock
-from envgen.matrix import package_needs, tables
+from envgen.matrix import loading, package_needs
+from envgen.matrix.loading import read_tables, refresh_matrix
 from envgen.matrix.overlay import Overlay, overlay_file, read_overlay, save_overlay
 from envgen.matrix.rows import Row, Tables, merge_tables
-from envgen.matrix.tables import Matrix, read_tables, refresh_matrix
+from envgen.matrix.tables import Matrix
 from envgen.system.paths import write_atomically
 
 
@@ -39,7 +40,7 @@ def add_to_overlay(new: Overlay) -> None:
 def _merged_overlays(old: Overlay, new: Overlay) -> Overlay:
     """Return one overlay with the rows of both. Where both have a row, the later one's counts."""
     earlier, later = sorted([old, new], key=lambda overlay: overlay.updated)
-    shipped = tables.shipped_matrix()
+    shipped = loading.shipped_matrix()
     rows: Tables = {}
     for overlay in (earlier, later):
         rows = merge_tables(rows, _rows_beyond(shipped, overlay))

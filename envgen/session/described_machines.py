@@ -13,7 +13,7 @@ from envgen.host.jetson import cuda_of_jetpack
 from envgen.host.model import Detection, Host, parse_platform
 from envgen.host.naming import identify, needs_arm, parse_gpu
 from envgen.host.system import this_system
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.session.machine_query import MachineQuery, StrPath
 from envgen.text import read_stream, read_text
 

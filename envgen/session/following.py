@@ -13,7 +13,7 @@ from envgen.importing.following import Derived, declares_dependencies, derive_re
 from envgen.importing.formats.pyproject.tables import package_name
 from envgen.importing.history import date_sentence, read_history
 from envgen.importing.ranges import overlap
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.layout import DEFAULT_DIR, EnvironmentDir, check_name, followed_file, project_files, search_roots
 from envgen.resolve.conda_specs import spec_name

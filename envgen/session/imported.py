@@ -14,7 +14,7 @@ from envgen.importing.conversion import convert
 from envgen.importing.history import History, date_sentence, read_history
 from envgen.importing.model import Contents, ImportChange, Line
 from envgen.importing.reading import read_file
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.layout import check_name, find_environment_dir
 from envgen.resolve.constraints import parse_request

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from envgen.errors import BadInput
 from envgen.lockfiles.requirements import relative_path
-from envgen.matrix.tables import Matrix, load_matrix
+from envgen.matrix.loading import load_matrix
+from envgen.matrix.tables import Matrix
 from envgen.progress import Progress
 from envgen.project.compiled import must_be_compiled
 from envgen.project.hosts import load_hosts

@@ -14,7 +14,7 @@ from envgen.host.model import Detection, Host
 from envgen.host.naming import unknown_gpu_error
 from envgen.host.system import this_system
 from envgen.matrix.builds import CPU
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.session.described_machines import detect_described
 from envgen.session.machine_query import MachineQuery

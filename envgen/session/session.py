@@ -14,7 +14,7 @@ from envgen.matrix.tables import Matrix
 from envgen.progress import Progress
 from envgen.project.layout import EnvironmentDir
 from envgen.resolve.constraints import Constraints, for_cpu, for_other_gpu, parse_request
-from envgen.resolve.ranking import is_for_cpu
+from envgen.resolve.evaluation import is_for_cpu
 from envgen.resolve.request import AUTO, Request
 from envgen.session.allowed_sources import SourceOverrides
 from envgen.session.machine_query import MachineQuery

@@ -8,7 +8,7 @@ from msgspec import Struct
 from packaging.version import Version
 
 from envgen.matrix.builds import Build
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.versions import series
 
 # Astral's `cu.13.0.torch.2.9`, flash-attn's own `cu12torch2.7cxx11abitrue`, and the usual forms between the two.

@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 
 from envgen.config import MirrorSetting, config_file, load_config
 from envgen.errors import BadInput, redact
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.sources.addresses import local_path, parse_url_or_path, strip_credentials
 from envgen.sources.tokens import hide_tokens
 from envgen.text import join_words

@@ -21,7 +21,7 @@ from packaging.specifiers import InvalidSpecifier, Specifier
 from envgen.binaries import ARCHITECTURE_LIBRARIES, read_architectures, read_cuda_version, read_gfx_targets
 from envgen.errors import FailureReason, SourceFailed
 from envgen.matrix.builds import cuda_version_of
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.package_files import sha256_of
 from envgen.sources.addresses import local_path, origin_of, strip_credentials
 from envgen.sources.downloads import Downloads, LockedFile

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import DirectPackage
 from envgen.resolve.conda_specs import as_conda_spec, spec_name
 from envgen.resolve.packages import UserRequirement, marker_applies, normalise, parse_package

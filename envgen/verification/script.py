@@ -16,7 +16,7 @@ from envgen.accelerator import parse_accelerator
 from envgen.host.libraries import DRIVER_DIRECTORIES
 from envgen.host.model import Host
 from envgen.host.system import AMD, INTEL
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import VERIFY_FILE, DirectPackage, LockMetadata
 from envgen.resolve.target import Target

@@ -14,7 +14,7 @@ from envgen.environments.transaction import transaction
 from envgen.errors import BadInput, LockFailed
 from envgen.host.model import Detection, Host
 from envgen.host.naming import unknown_gpu_error
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.nodes.model import Survey
 from envgen.progress import Progress
 from envgen.project.hosts import host_files, host_json, host_name, load_host

@@ -19,7 +19,7 @@ from envgen.errors import BadInput
 from envgen.host.naming import identify
 from envgen.host.system import this_system
 from envgen.installing.lookup import EnvironmentQuery, find_environment
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.mending.result import Mended
 from envgen.progress import Progress
 from envgen.session.described_machines import apply_overrides, detect_described, read_pasted

@@ -14,7 +14,7 @@ from envgen.errors import BadInput
 from envgen.host.system import this_system
 from envgen.installing.machines import with_this_system_first
 from envgen.inventory import inventory
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.mending.mend import MendPolicy, mend
 from envgen.mending.result import Mended
 from envgen.project.layout import environment_dirs

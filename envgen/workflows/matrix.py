@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from typing_extensions import Unpack
 
 from envgen.errors import BadInput, SourceFailed
-from envgen.matrix import package_needs, tables
+from envgen.matrix import loading, package_needs
+from envgen.matrix.loading import load_matrix, read_matrix
 from envgen.matrix.overlay import FORMAT, Overlay, overlay_file, read_overlay
 from envgen.matrix.rows import COLUMNS, Tables
-from envgen.matrix.tables import load_matrix, read_matrix
 from envgen.scanning.run import ScanQuery, run_scan
 from envgen.scanning.scan import Difference, Scan, label_of
 from envgen.scanning.storing import add_to_overlay, own_overlay, write_tables
@@ -79,7 +79,7 @@ def update_matrix(**options: Unpack[MatrixUpdateOptions]) -> ScanResult:
         write_tables(directory, scan.tables)
         return _result(scan, directory)
 
-    shipped = tables.shipped_matrix()
+    shipped = loading.shipped_matrix()
     scan = run_scan(query, load_matrix(), shipped, progress)
     if scan.unread and not any(scan.tables.values()):
         # Nothing is written, since the matrix is no more current than it was.
@@ -99,7 +99,7 @@ def audit_matrix(**options: Unpack[MatrixOptions]) -> ScanResult:
     """Compare every shipped row that a source can supply with its binary. With `into`, correct the rows there."""
     progress = reporter(options, MatrixOptions)
     directory = _tables_directory(options.get("into"))
-    matrix = read_matrix(directory) if directory else tables.shipped_matrix()
+    matrix = read_matrix(directory) if directory else loading.shipped_matrix()
     scan = run_scan(_scan_query(options, is_audit=True), matrix, matrix, progress)
     if not scan.compared:
         raise SourceFailed(
@@ -139,7 +139,7 @@ def _day_of_builds() -> str:
     """Return the day up to which torch's builds are known. Reading other packages does not move it."""
     if overlay := own_overlay():
         return overlay.updated
-    return max(tables.shipped_matrix().release_dates.values())
+    return max(loading.shipped_matrix().release_dates.values())
 
 
 def _scan_query(options: MatrixOptions, is_audit: bool) -> ScanQuery:
@@ -173,7 +173,7 @@ def _export_path(file: StrPath) -> Path:
 
 def _state() -> MatrixState:
     overlay = own_overlay()
-    shipped = tables.shipped_matrix()
+    shipped = loading.shipped_matrix()
     matrix = load_matrix()
     shipped_date = shipped.release_dates.get(shipped.releases[-1])
     confidences = Counter(row["confidence"] for row in matrix.rows("builds"))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict, cast
 
 from envgen.host.model import Host
-from envgen.matrix.tables import refresh_matrix
+from envgen.matrix.loading import refresh_matrix
 from envgen.progress import Progress, Silent
 from envgen.resolve.packages import normalise
 from envgen.session.machine_query import MachineQuery

@@ -11,7 +11,7 @@ from envgen.host.model import Host
 from envgen.installing.checks import Verified, failure_of, machine_to_check, run_checks, run_checks_on
 from envgen.installing.lookup import find_environment
 from envgen.installing.staleness import require_current_lock, require_locked_versions, require_whole_files
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Progress
 from envgen.project.locks import LockMetadata
 from envgen.session.described_machines import this_machine

@@ -15,7 +15,7 @@ from envgen.importing.markers import normalise_marker
 from envgen.importing.model import Line
 from envgen.importing.ranges import covering, overlap
 from envgen.importing.reading import read_file
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.constraints import parse_request
 from envgen.resolve.request import Request
 from tests.importing.test_files import CASES

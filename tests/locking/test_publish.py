@@ -12,7 +12,7 @@ import pytest
 
 import envgen as api
 from envgen.errors import BadInput
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Silent
 from tests.support.running import ADA, ENVGEN, OWN_PYTHON, snapshot
 from tests.support.wheels import source_project, wheel

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from envgen.matrix.builds import Build
 from envgen.matrix.conditions import Condition
-from envgen.matrix.tables import shipped_matrix
+from envgen.matrix.loading import shipped_matrix
 
 CUDA = Build("2.5.1", "cu121", "linux-x86_64", "pytorch-index", "3.9", "3.13")
 CPU = replace(CUDA, variant="cpu")

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from envgen.host.model import parse_platform
 from envgen.matrix.builds import PYPI, WHEEL_SOURCES, CompanionException
-from envgen.matrix.tables import load_matrix, read_table, shipped_matrix
+from envgen.matrix.loading import load_matrix, read_table, shipped_matrix
 from envgen.system.paths import shipped
 from envgen.versions import at_least, version_tuple
 

@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from envgen.matrix import tables
+from envgen.matrix import loading
 from envgen.matrix.rows import COLUMNS
 from envgen.system.paths import shipped
 from tests.real.test_real_pip import pytestmark  # noqa: F401
@@ -22,18 +22,18 @@ def of_pypi(matrix):
 
 
 def test_two_releases_are_restored_exactly(envgen, tmp_path, monkeypatch):
-    whole = tables.shipped_matrix()
+    whole = loading.shipped_matrix()
     folder = shutil.copytree(shipped("matrices"), tmp_path / "matrices")
     for path in folder.iterdir():
         path.write_text(re.sub(r"(?m)^2\.1[56]\.0,.*\n", "", path.read_text()))
-    cut = tables.read_matrix(folder)
-    monkeypatch.setattr(tables, "shipped_matrix", lambda: cut)
-    tables._with_overlay.cache_clear()
+    cut = loading.read_matrix(folder)
+    monkeypatch.setattr(loading, "shipped_matrix", lambda: cut)
+    loading._with_overlay.cache_clear()
     assert envgen("plan", *ADA, "--json").target["torch"] == "2.14.1"
 
     found = envgen("matrix", "update", "--torch", "<2.17", "--json").json
     assert found["fetched_bytes"] < 100e6 and found["unread"] == []
-    assert of_pypi(tables.load_matrix()) == of_pypi(whole)
+    assert of_pypi(loading.load_matrix()) == of_pypi(whole)
     assert envgen("plan", *ADA, "--json").build == "2.16.0+cu132"
 
 

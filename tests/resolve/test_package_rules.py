@@ -2,8 +2,8 @@
 
 import pytest
 
+from envgen.matrix.loading import load_matrix
 from envgen.matrix.symbols import torch_range
-from envgen.matrix.tables import load_matrix
 from envgen.native.model import GpuCode, Needs
 from envgen.resolve.package_rules import code_for, judge
 

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from envgen.matrix.loading import load_matrix, read_matrix, refresh_matrix
 from envgen.matrix.overlay import overlay_file
-from envgen.matrix.tables import load_matrix, read_matrix, refresh_matrix
 from envgen.native.model import GpuCode
 from envgen.scanning import packages
 from envgen.system.paths import shipped

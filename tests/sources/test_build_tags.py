@@ -3,7 +3,7 @@
 import pytest
 from packaging.version import Version
 
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.sources.build_tags import suits_build
 
 

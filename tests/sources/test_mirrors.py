@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 import envgen as api
-from envgen.matrix.tables import Matrix, load_matrix
+from envgen.matrix.loading import load_matrix
+from envgen.matrix.tables import Matrix
 from envgen.sources.addresses import site_of
 from envgen.sources.mirrors import known_mirrors
 from envgen.sources.pages import parse_link

@@ -16,7 +16,7 @@ from envgen.importing.reading import read_file
 from envgen.lockfiles.conda_lock import read_lock, system_needed
 from envgen.lockfiles.requirements import linked_names, parse_entries
 from envgen.locking.select import select_lock
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.nodes.ssh import expand_hosts
 from envgen.project.hosts import host_json
 from envgen.project.layout import EnvironmentDir

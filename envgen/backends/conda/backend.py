@@ -22,10 +22,10 @@ from envgen.errors import LockFailed, SourceFailed
 from envgen.lockfiles.conda_lock import CondaPackage, preload, read_lock
 from envgen.matrix.builds import Build, for_python
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.conda_specs import TORCH_PARTS, as_conda_spec, merge_specs, spec_name
 from envgen.resolve.packages import marker_applies, parse_package, with_specifier
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, replace_build, without_builds
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.recipes import channels_for, companion_constraints, family_specs
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.rules import within

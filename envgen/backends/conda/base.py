@@ -14,7 +14,7 @@ from envgen.backends.protocol import Context
 from envgen.environments import activation, conda, guards
 from envgen.inventory import CONDA
 from envgen.lockfiles.conda_lock import read_lock
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
 
 

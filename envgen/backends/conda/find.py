@@ -17,7 +17,7 @@ from envgen.lockfiles.conda_lock import CondaPackage
 from envgen.matrix.builds import CONDA_FORGE, DEFAULTS, Build, for_python
 from envgen.matrix.tables import Matrix
 from envgen.resolve.advice import newer_than_matrix
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.recipes import channels_for, companions_with_channel, family_specs, torch_specs
 from envgen.sources.addresses import strip_credentials
 from envgen.sources.channels import Channel

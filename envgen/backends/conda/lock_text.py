@@ -16,7 +16,7 @@ from envgen.lockfiles.conda_lock import (
     system_needed,
     write_lock,
 )
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.sources.channels import Channel
 from envgen.templating import render_template
 

@@ -11,7 +11,7 @@ from envgen.backends.protocol import Context
 from envgen.errors import SourceFailed
 from envgen.lockfiles.conda_lock import CondaPackage, locked_packages
 from envgen.matrix.builds import CONDA_FORGE, DEFAULTS
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
 from envgen.resolve.conda_specs import spec_channel, spec_name
 from envgen.resolve.packages import normalise

@@ -15,7 +15,7 @@ from envgen.backends.wheels.locked_files import WheelFinder
 from envgen.backends.wheels.uv import run_uv, uv_error
 from envgen.errors import InstallFailed
 from envgen.lockfiles.requirements import COMPILED_FILE, parse_entries
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock, LockMetadata
 from envgen.resolve.extensions import fill_pattern
 from envgen.sources.index_selector import IndexSelector

@@ -15,7 +15,7 @@ from envgen.backends.wheels.prebuilt import ordinary_files
 from envgen.backends.wheels.request import WheelRequest
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import LockedRequirement, relative_url
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.sources.pages import Link
 from envgen.sources.wheels import with_sha256
 

@@ -19,10 +19,10 @@ from envgen.backends.wheels.target import target_of
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed, SolveReport
 from envgen.errors import LockFailed, SourceFailed
 from envgen.matrix.builds import Build, Cap, Extension
+from envgen.resolve.candidate import allowed_companions
 from envgen.resolve.extensions import covering_specifier
 from envgen.resolve.packages import UserRequirement
 from envgen.resolve.plan import NOT_ACCEPTED, Plan, restrict_plan, with_companion_kernels, without_builds
-from envgen.resolve.ranking import allowed_companions
 from envgen.sources.pages import Link
 from envgen.sources.tags import TargetPython
 from envgen.versions import version_tuple

@@ -11,9 +11,9 @@ from packaging.specifiers import SpecifierSet
 from envgen.backends.wheels.prebuilt import Prebuilt, PrebuiltFinder, is_on_prebuilt_index, ordinary_files
 from envgen.errors import SourceFailed
 from envgen.matrix.builds import Extension
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
+from envgen.resolve.candidate import Candidate, RequestedExtension
 from envgen.resolve.extensions import covering_specifier, fill_pattern, has_prebuilt_wheels
-from envgen.resolve.ranking import Candidate, RequestedExtension
 from envgen.sources.addresses import strip_credentials
 from envgen.sources.build_tags import suits_build
 from envgen.sources.http import Forbidden

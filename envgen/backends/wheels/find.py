@@ -16,10 +16,10 @@ from envgen.backends.wheels.extensions import ExtensionFiles, find_extensions
 from envgen.errors import SourceFailed
 from envgen.lockfiles.requirements import LockedRequirement
 from envgen.matrix.builds import AMD_INDEX, PYTORCH_INDEX, Build, for_python
+from envgen.matrix.loading import load_matrix
 from envgen.matrix.rows import MEASURED
-from envgen.matrix.tables import load_matrix
+from envgen.resolve.candidate import Candidate, as_index_candidate
 from envgen.resolve.packages import UserRequirement, normalise
-from envgen.resolve.ranking import Candidate, as_index_candidate
 from envgen.sources.family import TorchFinder, TorchSearch, find_build, with_hash
 from envgen.sources.http import NoRanges
 from envgen.sources.index_selector import IndexSelector

@@ -18,12 +18,12 @@ from envgen.backends.wheels.solver import Solver, WheelProblem
 from envgen.backends.wheels.target import target_of
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import COMPILED_FILE, HASHED_FILES, versions_in
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.names import is_paired
 from envgen.resolve.packages import UserRequirement, marker_applies, parse_package, with_specifier
 from envgen.resolve.plan import Plan, restrict_plan
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.substitutes import substituted
 from envgen.sources.tags import TargetPython

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from envgen.dependencies import reachable, reversed_edges
 from envgen.lockfiles.requirements import LockedRequirement
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.packages import parse_package
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import Request
 from envgen.resolve.substitutes import substituted
 from envgen.sources.addresses import local_path

@@ -13,10 +13,10 @@ from envgen.backends.wheels.solver import Solver, WheelProblem
 from envgen.backends.wheels.uv_output import NoSolution
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import LockedRequirement
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.extensions import covering_specifier
 from envgen.resolve.frameworks import extras_of
 from envgen.resolve.packages import UserRequirement
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.request import STARTER_PACKAGES
 from envgen.resolve.rules import within
 from envgen.sources.indexes import RUNTIME

@@ -30,10 +30,10 @@ from envgen.backends.wheels.target import target_of
 from envgen.backends.wheels.uv_output import NoSolution, SolveFailed
 from envgen.errors import LockFailed
 from envgen.lockfiles.requirements import LockedRequirement
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.packages import UserRequirement, marker_applies
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.substitutes import substituted
 from envgen.sources.index_selector import IndexSelector
 from envgen.sources.pages import Link

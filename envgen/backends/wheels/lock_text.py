@@ -27,8 +27,8 @@ from envgen.lockfiles.requirements import (
 )
 from envgen.package_files import sha256_of
 from envgen.project.layout import EnvironmentDir
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.packages import has_credentials
-from envgen.resolve.ranking import Candidate
 from envgen.sources import config
 from envgen.sources.addresses import local_path
 from envgen.sources.downloads import Downloads

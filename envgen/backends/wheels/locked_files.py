@@ -13,7 +13,7 @@ from packaging.version import Version
 from envgen.backends.wheels.prebuilt import is_on_prebuilt_index
 from envgen.errors import InstallFailed, SourceFailed
 from envgen.lockfiles.requirements import LOCK_FILE, LockedRequirement, linked_names, path_of
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
 from envgen.resolve.extensions import has_prebuilt_wheels
 from envgen.sources.build_tags import names_a_build

@@ -11,8 +11,8 @@ from packaging.version import Version
 
 from envgen.lockfiles.requirements import LockedRequirement
 from envgen.matrix.conditions import within
+from envgen.matrix.loading import load_matrix
 from envgen.matrix.packages import Pairing
-from envgen.matrix.tables import load_matrix
 from envgen.resolve.packages import normalise, parse_package
 from envgen.sources.pages import Link
 from envgen.sources.wheels import parse_requirements

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from envgen.backends.wheels.target import target_of
 from envgen.errors import SourceFailed
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.sources import config
 from envgen.sources.addresses import site_of
 from envgen.sources.build_tags import names_a_build, parse_build_tag, suits_build

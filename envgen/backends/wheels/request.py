@@ -12,12 +12,12 @@ from envgen.backends.protocol import Context
 from envgen.errors import BadInput
 from envgen.lockfiles.requirements import REQUEST_FILE, LockedRequirement, request_line
 from envgen.matrix.builds import AMD_INDEX, JETSON_INDEX, MAKERS_INDEXES, Extension
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.compiled import is_torch_extension
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.extensions import extension_named, fill_pattern, row_to_compile
 from envgen.resolve.other_gpus import targets_of
 from envgen.resolve.packages import UserRequirement, parse_package
-from envgen.resolve.ranking import Candidate
 from envgen.resolve.substitutes import substituted
 from envgen.resolve.triton import with_windows_triton
 from envgen.sources import config

@@ -30,7 +30,7 @@ from envgen.backends.wheels.uv import run_uv, solve_failure
 from envgen.backends.wheels.uv_output import Outcome
 from envgen.lockfiles.requirements import LockedRequirement, parse_entries
 from envgen.matrix.builds import TRITON
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.packages import UserRequirement, marker_applies, normalise, parse_package
 from envgen.resolve.request import Request
 from envgen.sources.netrc import has_default_entry, netrc_login

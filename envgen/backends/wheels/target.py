@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from envgen.host.model import Host
 from envgen.matrix.builds import Build
-from envgen.resolve.ranking import Candidate
+from envgen.resolve.candidate import Candidate
 from envgen.sources.tags import TargetPython
 from envgen.versions import at_least, series, version_tuple
 

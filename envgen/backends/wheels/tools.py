@@ -15,7 +15,7 @@ from envgen.backends.protocol import Context
 from envgen.errors import EnvgenError
 from envgen.inventory import distributions
 from envgen.lockfiles.requirements import COMPILED_FILE, all_entries
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.layout import followed_file
 from envgen.project.locks import Lock
 from envgen.resolve.extensions import has_prebuilt_wheels

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from envgen.backends.wheels.catalog import IndexView
 from envgen.matrix.builds import TRITON, TRITON_WINDOWS
 from envgen.matrix.conditions import within
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.triton import is_windows
 from envgen.sources.pages import Link
 

@@ -12,10 +12,10 @@ from envgen.backends.wheels.target import target_python
 from envgen.backends.wheels.tools import wheel_selector
 from envgen.lockfiles.requirements import LockedRequirement, all_entries
 from envgen.matrix.conditions import within
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.project.locks import Lock
+from envgen.resolve.candidate import caps_for
 from envgen.resolve.packages import UserRequirement, parse_package
-from envgen.resolve.ranking import caps_for
 
 
 def newest_and_limits(context: Context, lock: Lock, entry: LockedRequirement) -> tuple[str, list[str]]:

@@ -12,7 +12,7 @@ from envgen.diagnosis.messages import NO_CUDA, REBUILD, XFORMERS_ON_CPU
 from envgen.diagnosis.registry import Evidence, fault
 from envgen.matrix.builds import CPU
 from envgen.resolve import rules
-from envgen.resolve.ranking import wants_gpu
+from envgen.resolve.evaluation import wants_gpu
 from envgen.sources.addresses import strip_credentials
 
 

@@ -8,7 +8,7 @@ from envgen.backends.protocol import Context
 from envgen.host.model import Host
 from envgen.lockfiles.requirements import LOCK_FILE, versions_in
 from envgen.locking.backend import open_backend
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.progress import Silent
 from envgen.project.layout import EnvironmentDir
 from envgen.resolve.constraints import parse_request

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from msgspec.structs import replace
 
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from tests.support.locks import lock_text, pins
 from tests.support.running import ADA, PASCAL
 from tests.support.wheels import LINUX, source_project, wheel

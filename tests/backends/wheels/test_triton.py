@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envgen.matrix.conditions import within
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.resolve.packages import parse_package
 from envgen.resolve.triton import with_windows_triton
 from tests.support.locks import pins

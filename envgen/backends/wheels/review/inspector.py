@@ -8,8 +8,8 @@ from functools import cache
 from msgspec.structs import replace
 
 from envgen.backends.wheels.catalog import Catalog
+from envgen.matrix.loading import load_matrix
 from envgen.matrix.symbols import needs_with_torch
-from envgen.matrix.tables import load_matrix
 from envgen.native.model import Needs
 from envgen.native.wheel import read_wheel
 from envgen.sources.indexes import RUNTIME

@@ -14,12 +14,12 @@ from envgen.backends.wheels.review.inspector import Inspector, is_cuda_toolkit
 from envgen.backends.wheels.solver import WheelProblem
 from envgen.errors import EnvgenError
 from envgen.lockfiles.requirements import LockedRequirement
-from envgen.matrix.tables import load_matrix
+from envgen.matrix.loading import load_matrix
 from envgen.native.model import Needs
+from envgen.resolve.candidate import Candidate
 from envgen.resolve.frameworks import gpu_extras
 from envgen.resolve.package_rules import Fit, judge
 from envgen.resolve.packages import UserRequirement, marker_applies
-from envgen.resolve.ranking import Candidate
 from envgen.sources.file_cache import is_sha256
 from envgen.sources.pages import Link, parse_link
 from envgen.sources.wheels import parse_requirements
